@@ -1,0 +1,65 @@
+"""A read-only view of the export call in progress, for patches and `ops`."""
+
+import contextlib
+import dataclasses
+import threading
+from collections.abc import Iterator
+from typing import Literal
+
+Exporter = Literal["dynamo", "tracer"]
+TARGETS = ("onnxruntime", "cpu", "openvino", "tensorrt")
+
+
+@dataclasses.dataclass(frozen=True)
+class ExportCall:
+    """What is known about the `torch.onnx.export` call that is running the model.
+
+    The defaults describe a model that runs outside any such call: eagerly, or under
+    `torch.jit.trace` or `torch.export.export`. Then any size may vary, and a patch must compute its
+    result with real torch operators.
+    """
+
+    exporter: Exporter | None = None
+    #: The opset asked for, or the exporter's default.
+    opset: int | None = None
+    target: str = "onnxruntime"
+    #: Whether any size may vary: an input axis is dynamic, or an operator whose output size
+    #: depends on values, such as `nonzero`, has run earlier in this trace.
+    dynamic: bool = True
+    #: Whether axis 0 of the inputs is the only source of varying sizes.
+    batch_only: bool = False
+    #: Whether a size has come to depend on values, earlier in this trace. Then it may be 0.
+    ragged: bool = False
+
+
+_NO_CALL = ExportCall()
+
+
+class _State(threading.local):
+    def __init__(self) -> None:
+        self.call = _NO_CALL
+
+
+_state = _State()
+
+
+def current_export() -> ExportCall:
+    """The export call that this thread is in."""
+    return _state.call
+
+
+def sizes_now_vary() -> None:
+    """Record that a size has come to depend on an input's values."""
+    if _state.call is not _NO_CALL:  # where nothing would undo it
+        _state.call = dataclasses.replace(_state.call, dynamic=True, batch_only=False, ragged=True)
+
+
+@contextlib.contextmanager
+def during(call: ExportCall) -> Iterator[None]:
+    """Make `call` this thread's current export."""
+    before = _state.call
+    try:
+        _state.call = call
+        yield
+    finally:
+        _state.call = before

@@ -1,0 +1,85 @@
+"""Traceable building blocks. Only the names in `__all__` are public."""
+
+from exportable.ops.anchors import anchor_strides, grid_anchors
+from exportable.ops.boxes import clip_boxes, rescale_boxes, rescale_keypoints, topk
+from exportable.ops.conditions import apply_if, branch, differs, select
+from exportable.ops.keypoints import heatmaps_to_keypoints
+from exportable.ops.masks import paste_masks
+from exportable.ops.nms import batched_nms
+from exportable.ops.padding import conv_same, pad_same
+from exportable.ops.relative_positions import (
+    add_decomposed_relative_positions,
+    relative_position_table,
+)
+from exportable.ops.rois import multiscale_roi_align
+from exportable.ops.scalars import (
+    ceil_div,
+    evaluate,
+    item,
+    maximum,
+    minimum,
+    size_cache,
+    to_float,
+    to_int,
+)
+from exportable.ops.scalars import length as length  # for fixes made in memory; not public
+from exportable.ops.sized import clamp, interpolate, roll, tensor
+from exportable.ops.stereo import (
+    concatenation_volume,
+    correlation_volume,
+    difference_volume,
+    distance_volume,
+    warp_by_disparity,
+)
+from exportable.ops.traced_float import is_tracing
+from exportable.ops.windows import (
+    padded_window_partition,
+    padded_window_reverse,
+    shifted_window_mask,
+    window_partition,
+    window_reverse,
+)
+
+__all__ = [
+    "add_decomposed_relative_positions",
+    "anchor_strides",
+    "apply_if",
+    "batched_nms",
+    "branch",
+    "ceil_div",
+    "clamp",
+    "clip_boxes",
+    "concatenation_volume",
+    "conv_same",
+    "correlation_volume",
+    "difference_volume",
+    "differs",
+    "distance_volume",
+    "evaluate",
+    "grid_anchors",
+    "heatmaps_to_keypoints",
+    "interpolate",
+    "is_tracing",
+    "item",
+    "maximum",
+    "minimum",
+    "multiscale_roi_align",
+    "pad_same",
+    "padded_window_partition",
+    "padded_window_reverse",
+    "paste_masks",
+    "relative_position_table",
+    "rescale_boxes",
+    "rescale_keypoints",
+    "roll",
+    "select",
+    "shifted_window_mask",
+    "size_cache",
+    "tensor",
+    "to_float",
+    "to_int",
+    "topk",
+    "warp_by_disparity",
+    "window_partition",
+    "window_reverse",
+]

@@ -1,0 +1,53 @@
+"""A digest of what a function's source says, whatever its layout. Never imports torch."""
+
+import ast
+import hashlib
+from collections.abc import Iterator
+
+# Fields that don't change what a function does, or that only some Python versions have.
+_IGNORED = {"annotation", "ctx", "kind", "returns", "type_comment", "type_params"}
+
+
+def digest(function: ast.FunctionDef) -> str:
+    """Twelve hex digits that identify `function`, the same on every Python version.
+
+    Comments, docstrings, annotations, decorators, formatting, and the names of the function, its
+    parameters and its locals are left out.
+    """
+    bound = {node.arg for node in ast.walk(function) if isinstance(node, ast.arg)}
+    bound |= {
+        node.id
+        for node in ast.walk(function)
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+    }
+    return combine(*_tokens([function.args, *function.body], bound, {}))
+
+
+def combine(*parts: str) -> str:
+    """One digest of several."""
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:12]
+
+
+def _tokens(node: object, bound: set[str], numbers: dict[str, int]) -> Iterator[str]:
+    match node:
+        case list():
+            yield "["
+            for item in node:
+                yield from _tokens(item, bound, numbers)
+            yield "]"
+        case ast.Expr(value=ast.Constant()) | ast.AnnAssign(value=None):
+            pass
+        case ast.AnnAssign(target=target, value=ast.expr() as value):
+            yield from _tokens(ast.Assign([target], value), bound, numbers)
+        case ast.Name(id=name) | ast.arg(arg=name) if name in bound:
+            yield f"${numbers.setdefault(name, len(numbers))}"
+        case ast.JoinedStr():
+            yield "f-string"  # messages, whose parsing changed in Python 3.12
+        case ast.AST():
+            yield type(node).__name__
+            for field, content in ast.iter_fields(node):
+                if field not in _IGNORED and content is not None and content != []:
+                    yield field
+                    yield from _tokens(content, bound, numbers)
+        case _:
+            yield ascii(node)

@@ -1,0 +1,150 @@
+"""Every private torch API that the project uses. tests/test_torch_internals.py pins each."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import (
+    tree_flatten,
+    tree_flatten_with_path,
+    tree_leaves,
+    tree_map,
+    tree_unflatten,
+)
+
+__all__ = ["tree_flatten", "tree_flatten_with_path", "tree_leaves", "tree_map", "tree_unflatten"]
+
+_bindings: Any = torch._C
+
+
+def uncompiled(module: nn.Module) -> nn.Module:
+    """The module inside a `torch.compile` wrapper, or `module` itself."""
+    return dict(module.named_children()).get("_orig_mod", module)
+
+
+def has_forward_hooks(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)
+
+
+def is_scripted_when_traced(function: object) -> bool:
+    """Whether `function` is the wrapper that `torch.jit.script_if_tracing` returns."""
+    return hasattr(function, "__script_if_tracing_wrapper")
+
+
+def is_fake(value: object) -> bool:
+    """Whether `value` is one of the tensors without data that `torch.export` runs a model on."""
+    from torch._subclasses.fake_tensor import is_fake
+
+    return is_fake(value)
+
+
+def symbol_of(size: torch.SymInt) -> Any:
+    """The sympy expression that `size` was created with."""
+    return size.node._expr
+
+
+def example_of(size: torch.SymInt) -> int:
+    """What `size` is in the example, read without adding a guard."""
+    node: Any = size.node
+    return int(node.hint)
+
+
+@contextlib.contextmanager
+def guards_reported(size: torch.SymInt, listener: Callable[[Any], None]) -> Iterator[None]:
+    """Call `listener` with each sympy condition that the export of `size` comes to assume."""
+    environment: Any = size.node.shape_env
+    log = environment._log_guard
+
+    def report(prefix: str, guard: Any, *args: Any, **kwargs: Any) -> None:
+        listener(guard)
+        log(prefix, guard, *args, **kwargs)
+
+    environment._log_guard = report
+    try:
+        yield
+    finally:
+        del environment._log_guard
+
+
+def symbolic_parts(size: torch.SymInt) -> tuple[Any, dict[Any, Any], dict[Any, Any]]:
+    """A size's expression, and torch's example values for computed and for input symbols."""
+    environment = size.node.shape_env
+
+    def table(*names: str) -> dict[Any, Any]:  # both were renamed after torch 2.9
+        return next((getattr(environment, n) for n in names if hasattr(environment, n)), {})
+
+    return (
+        size.node.expr,
+        table("real_tensor_prop_unbacked_vals", "unbacked_var_to_val"),
+        table("backed_var_to_val", "var_to_val"),
+    )
+
+
+def assume(condition: Any) -> None:
+    """Tell `torch.export` that a condition on sizes holds."""
+    torch._check(condition)
+
+
+def surely(condition: Any) -> bool:
+    """Whether a condition on sizes holds at every shape. Adds no guard."""
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    return statically_known_true(condition)
+
+
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    """Keep a computation out of the trace. Function modes, such as diagnosis, still see it."""
+    state = _bindings._get_tracing_state()
+    try:
+        _bindings._set_tracing_state(None)
+        yield
+    finally:
+        _bindings._set_tracing_state(state)
+
+
+@contextlib.contextmanager
+def untraced() -> Iterator[None]:
+    """Hide a computation from the tracer and from operator patches. Sizes are plain inside."""
+    with paused(), _bindings.DisableTorchFunction():
+        yield
+
+
+@contextlib.contextmanager
+def on_real_tensors() -> Iterator[None]:
+    """As `untraced`, and hidden from `torch.export` too."""
+    with untraced(), _disable_current_modes():
+        yield
+
+
+def without_subclasses() -> contextlib.AbstractContextManager[Any]:
+    """Run operators without the `__torch_function__` of tensor subclasses."""
+    return _bindings.DisableTorchFunctionSubclass()
+
+
+def traced_value(x: torch.Tensor) -> Any:
+    """The value that stands for `x` in the graph that the tracer is recording."""
+    return _bindings._get_value_trace(x)
+
+
+def rebind(x: torch.Tensor, source: torch.Tensor) -> None:
+    """From here on, let the trace take `x` to be `source`."""
+    _bindings._set_value_trace(x, traced_value(source))
+
+
+def shares_memory(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return _bindings._is_alias_of(a, b)
+
+
+def write_count(x: torch.Tensor) -> int:
+    """A number that changes with each in-place write to `x` or to a view of it."""
+    with untraced():
+        return 0 if x.is_inference() else x._version
+
+
+def copy_versions(source: Any, state: Any) -> None:
+    """Give the state dict `state` the layers' format versions from the state dict `source`."""
+    state._metadata = getattr(source, "_metadata", None)
