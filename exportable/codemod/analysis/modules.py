@@ -1,0 +1,196 @@
+"""The functions, classes and imports of one file."""
+
+import ast
+import functools
+import warnings
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from exportable.codemod.analysis.values import NOTHING, Value
+from exportable.codemod.text import Source
+
+if TYPE_CHECKING:
+    from exportable.codemod.analysis.facts import Facts
+
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+
+def parse(text: str, path: str) -> ast.Module:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about the user's escape sequences
+        return ast.parse(text, path)
+
+
+def last_name(node: ast.AST) -> str:
+    """`c` of `a.b.c`, of `c`, or of a call to either."""
+    if isinstance(node, ast.Call):
+        node = node.func
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def statements(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+    """Every statement of one scope."""
+    for node in body:
+        yield node
+        if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
+            continue
+        for part in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
+            for field in ("body", "orelse", "finalbody"):
+                yield from statements(getattr(part, field, []))
+
+
+class Function:
+    """A function, and what its callers have been seen to give it and get from it."""
+
+    def __init__(self, node: Definition, scope: "Scope", owner: "Class | None" = None) -> None:
+        self.node = node
+        self.module = scope.module
+        self.outer = scope
+        self.owner = owner
+        self.name: str = getattr(node, "name", "<lambda>")
+        decorators = getattr(node, "decorator_list", [])
+        self.decorators = {last_name(decorator) for decorator in decorators}
+        #: As in `co_firstlineno`.
+        self.line: int = min(part.lineno for part in (node, *decorators))
+        self.arguments: dict[str, Value] = {}
+        self.result = NOTHING
+        self.entry = False
+        self.facts: Facts | None = None
+        self.callers: dict[Function, None] = {}
+
+    @functools.cached_property
+    def body(self) -> list[ast.stmt]:
+        if isinstance(self.node, ast.Lambda):
+            return [ast.copy_location(ast.Return(self.node.body), self.node.body)]
+        return self.node.body
+
+    @functools.cached_property
+    def scope(self) -> "Scope":
+        return Scope(self.module, self.body, self.outer, self)
+
+    @property
+    def positional(self) -> list[ast.arg]:
+        return [*self.node.args.posonlyargs, *self.node.args.args]
+
+    @property
+    def is_method(self) -> bool:
+        return self.owner is not None and "staticmethod" not in self.decorators
+
+    @property
+    def scripted(self) -> bool:
+        return any(name.lstrip("_").startswith("script") for name in self.decorators)
+
+
+class Class:
+    def __init__(self, node: ast.ClassDef, scope: "Scope") -> None:
+        self.node = node
+        self.scope = scope
+        self.methods: dict[str, Function] = {}
+        for child in statements(node.body):
+            if isinstance(child, ast.FunctionDef):
+                method = scope.module.functions[child] = Function(child, scope, self)
+                if "setter" not in method.decorators:
+                    self.methods[child.name] = method
+        #: What reachable code stores on instances, and the functions that read it.
+        self.stored: dict[str, Value] = {}
+        self.readers: dict[str, dict[Function, None]] = {}
+
+
+class Instance(NamedTuple):
+    of: Class
+
+
+class Bound(NamedTuple):
+    """A method with its first argument filled in."""
+
+    function: Function
+
+
+class Import(NamedTuple):
+    module: str
+    name: str | None = None
+    level: int = 0
+
+
+class Scope:
+    """The names that a module or a function binds."""
+
+    def __init__(
+        self,
+        module: "Module",
+        body: list[ast.stmt],
+        outer: "Scope | None" = None,
+        function: Function | None = None,
+    ) -> None:
+        self.module = module
+        self.outer = outer
+        self.function = function
+        #: A definition, an import, the expression assigned, or None if it is something else.
+        self.names: dict[str, Any] = {}
+        self.star_imports: list[Import] = []
+        if function:
+            arguments = ast.iter_child_nodes(function.node.args)
+            self.names.update({node.arg: None for node in arguments if isinstance(node, ast.arg)})
+        for node in statements(body):
+            self._add(node)
+
+    def _add(self, node: ast.stmt) -> None:
+        match node:
+            case ast.FunctionDef() | ast.AsyncFunctionDef():
+                self.names[node.name] = self.module.functions[node] = Function(node, self)
+            case ast.ClassDef():
+                self.names[node.name] = Class(node, self)
+                self.module.classes.append(self.names[node.name])
+            case ast.Import():
+                for alias in node.names:
+                    top = alias.name.partition(".")[0]
+                    self.names[alias.asname or top] = Import(alias.name if alias.asname else top)
+            case ast.ImportFrom():
+                for alias in node.names:
+                    found = Import(node.module or "", alias.name, node.level)
+                    if alias.name == "*":
+                        self.star_imports.append(found._replace(name=None))
+                    else:
+                        self.names[alias.asname or alias.name] = found
+            case ast.Assign(targets=[ast.Name(id=name)], value=value):
+                # `except ImportError: np = None` does not hide the import.
+                if not (isinstance(value, ast.Constant) and name in self.names):
+                    self.names[name] = value
+            case ast.Assign() | ast.AnnAssign() | ast.For():
+                for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                    for part in ast.walk(target):
+                        if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
+                            self.names[part.id] = None
+
+
+class Module:
+    def __init__(self, path: str, source: Source, tree: ast.Module | None = None) -> None:
+        self.path = path
+        self.source = source
+        self.tree = tree or parse(source.text, path)
+        #: Those of the scopes opened so far.
+        self.functions: dict[Definition, Function] = {}
+        self.classes: list[Class] = []
+        self.scope = Scope(self, self.tree.body)
+
+    def open_scopes(self) -> None:
+        """Index the functions and classes that are defined inside functions and classes."""
+        done = classes = 0
+        while done < len(self.functions) or classes < len(self.classes):
+            for owner in self.classes[classes:]:
+                classes += 1
+                inner = [node for node in owner.node.body if isinstance(node, ast.ClassDef)]
+                self.classes += [Class(node, owner.scope) for node in inner]
+            for function in list(self.functions.values())[done:]:
+                done += 1
+                _ = function.scope
+
+    def function(self, node: ast.Lambda, scope: Scope) -> Function:
+        if node not in self.functions:
+            self.functions[node] = Function(node, scope)
+        return self.functions[node]
+
+    def reached(self) -> list[Function]:
+        return [function for function in self.functions.values() if function.facts]

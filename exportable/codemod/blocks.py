@@ -1,0 +1,130 @@
+"""Edits to whole statements, made with libcst so that comments and indentation survive.
+
+Parsing with libcst is slow, so it sees one statement at a time, and is imported on first use.
+"""
+
+import ast
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from exportable.codemod.text import Edit, Source
+
+if TYPE_CHECKING:
+    import libcst
+
+
+def replace_statement(
+    source: Source,
+    node: ast.stmt,
+    lines: Sequence[str],
+    header: str | None = None,
+    last: ast.stmt | None = None,
+    comments: bool = True,
+) -> list[Edit]:
+    """Put simple statements in place of `node`, and of those after it up to `last`.
+
+    They go under `header`, if there is one, and the old `comments` go above them.
+    """
+    import libcst.matchers
+
+    parsed = _parse(source, node, last)
+    if parsed is None:
+        return []
+    module, indent = parsed
+    found = libcst.matchers.findall(module, libcst.matchers.Comment())
+    old = [module.code_for_node(comment) for comment in found if comments]
+    kept = [comment for comment in old if not any(comment in line for line in lines)]
+    headers = ["else:"] if source.of(node).startswith("elif") else []
+    headers += [header] if header else []
+    unit = indent_unit(indent)
+    rows = [unit * depth + text for depth, text in enumerate(headers)]
+    rows += [unit * len(headers) + line for line in (*kept, *lines)]
+    return [
+        Edit(
+            source.start(node), source.line_end(last or node), (source.newline + indent).join(rows)
+        )
+    ]
+
+
+def unwrap_if(source: Source, node: ast.If) -> list[Edit]:
+    """Run the body of an `if` that has no `else` every time."""
+    import libcst
+
+    parsed = _parse(source, node)
+    if parsed is None:
+        return []
+    module, indent = parsed
+    block = _statement(module)
+    assert isinstance(block, libcst.If)
+    if source.of(node).startswith("elif") or not isinstance(block.body, libcst.IndentedBlock):
+        return replace_statement(source, node, [source.of(line) for line in node.body])
+    comment = block.body.header.comment
+    above = [libcst.EmptyLine(comment=comment)] if comment else []
+    first, *rest = block.body.body
+    assert isinstance(first, (libcst.SimpleStatementLine, libcst.BaseCompoundStatement))
+    first = first.with_changes(leading_lines=[*above, *first.leading_lines])
+    return [_edit(source, node, module, indent, [first, *rest])]
+
+
+def wrap_in_with(source: Source, node: ast.stmt, context: str) -> list[Edit]:
+    """Put `node` under `with context:`."""
+    import libcst
+
+    parsed = _parse(source, node)
+    if parsed is None:
+        return []
+    module, indent = parsed
+    block = libcst.With(
+        [libcst.WithItem(libcst.parse_expression(context))],
+        libcst.IndentedBlock([_statement(module)], indent=indent_unit(indent)),
+    )
+    return [_edit(source, node, module, indent, [block])]
+
+
+def indent_unit(indent: str) -> str:
+    if "\t" in indent:
+        return "\t"
+    return "  " if len(indent) % 4 == 2 else "    "
+
+
+def _parse(
+    source: Source, node: ast.stmt, last: ast.stmt | None = None
+) -> "tuple[libcst.Module, str] | None":
+    """A module that holds just `node`, at its own indentation."""
+    import libcst
+
+    indent = source.indent(node)
+    if indent is None:
+        return None
+    text = re.sub("^elif", "if", source.text[source.start(node) : source.line_end(last or node)])
+    opening = f"if True:{source.newline}" if indent else ""
+    try:
+        return libcst.parse_module(opening + indent + text + source.newline), indent
+    except (libcst.ParserSyntaxError, RecursionError):
+        return None
+
+
+def _statement(module: "libcst.Module") -> "libcst.BaseStatement":
+    import libcst
+
+    outer = module.body[0]
+    if isinstance(outer, libcst.If) and isinstance(outer.body, libcst.IndentedBlock):
+        return outer.body.body[0]
+    return outer
+
+
+def _edit(
+    source: Source,
+    node: ast.stmt,
+    module: "libcst.Module",
+    indent: str,
+    statements: "Sequence[libcst.BaseStatement]",
+) -> Edit:
+    if indent:
+        outer = module.body[0]
+        block = outer.body.with_changes(body=statements)  # type: ignore[union-attr]
+        code = module.code_for_node(outer.with_changes(body=block)).removeprefix("if True:")
+    else:
+        code = module.with_changes(body=statements).code
+    return Edit(source.start(node), source.line_end(node), code.lstrip().rstrip("\r\n"))

@@ -1,0 +1,151 @@
+"""Run rules over one analysed file, and apply their fixes until none is left."""
+
+import ast
+import contextlib
+import dataclasses
+import io
+import re
+import tokenize
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+
+from exportable.codemod.analysis.facts import Facts
+from exportable.codemod.analysis.modules import Function, Module
+from exportable.codemod.analysis.project import Project
+from exportable.codemod.imports import add_import
+from exportable.codemod.rule import Problem, Rule, SourceFinding
+from exportable.codemod.site import File, Site
+from exportable.codemod.text import Edit, Source
+
+_MAX_PASSES = 30
+_SUPPRESSION = re.compile(r"#\s*exportable:\s*ignore\b(?:\[([^\]]*)\])?")
+
+
+@dataclasses.dataclass
+class Outcome:
+    module: Module
+    #: Located in the new text.
+    remaining: list[SourceFinding]
+    #: With the line numbers of the old text.
+    fixed: list[SourceFinding]
+    #: The import statements that were added.
+    imports: list[str]
+
+
+def fix_module(
+    project: Project,
+    module: Module,
+    rules: Sequence[Rule],
+    wanted: Callable[[Problem], bool],
+    in_memory: bool = False,
+) -> Outcome:
+    """Apply each fix that is `wanted`. Raises SyntaxError if the result would not compile."""
+    fixed: list[SourceFinding] = []
+    imports: list[str] = []
+    for passes_left in reversed(range(_MAX_PASSES)):
+        file, source = File(module, project, in_memory), module.source
+        found = list(_problems(file, rules))
+        edits: list[Edit] = []
+        for rule, problem in found if passes_left else ():
+            # What clashes with an earlier fix is found again in the next pass.
+            clash = any(a.touches(b) for a in problem.edits for b in edits)
+            if problem.edits and wanted(problem) and not clash:
+                edits += problem.edits
+                finding = _finding(module, rule, problem)
+                line, end_line = source.origin(problem.node.lineno), source.origin(finding.end_line)
+                fixed.append(dataclasses.replace(finding, line=line, end_line=max(line, end_line)))
+        if not edits:
+            break
+        for alias, statement in sorted(file.imports.items(), key=lambda item: item[1]):
+            if any(re.search(rf"(?<![\w.]){alias}\.", edit.text) for edit in edits):
+                edits.insert(0, add_import(module, statement))
+                imports.append(statement)
+        module = project.revise(module, source.edited(edits))
+    if fixed and not in_memory:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            compile(module.tree, module.path, "exec", dont_inherit=True)
+    remaining = [_finding(module, rule, problem) for rule, problem in found if not problem.silent]
+    return Outcome(module, sorted(remaining, key=_place), sorted(fixed, key=_place), imports)
+
+
+def _place(finding: SourceFinding) -> tuple[int, int, str]:
+    return finding.line or 0, finding.column, finding.code
+
+
+def _problems(file: File, rules: Sequence[Rule]) -> Iterator[tuple[Rule, Problem]]:
+    """Each rule's problems. Of the rules that find fault with one node, only the first speaks."""
+    module = file.module
+    suppressed = _suppressions(module.source)
+    reached = sorted(module.reached(), key=lambda function: function.line)
+    work = [
+        (f.facts, [f.node, *f.facts.before, *f.facts.values], False) for f in reached if f.facts
+    ]
+    if any(rule.whole_file for rule in rules):
+        top = _top_level(module)
+        work.append((top, list(top.parents), True))
+    by_type: dict[tuple[type, bool], list[Rule]] = {}
+    for rule in rules:
+        for kind in rule.nodes:
+            by_type.setdefault((kind, rule.whole_file), []).append(rule)
+    for facts, nodes, whole_file in work:
+        site = Site(file, facts)
+        for node in nodes:
+            for rule in by_type.get((type(node), whole_file), ()):
+                if problem := rule.check(site, node):
+                    lines = (problem.node.lineno, *_statement_lines(facts, problem.node))
+                    if not any(
+                        suppressed.get(n, set()) & {"*", rule.code, rule.name} for n in lines
+                    ):
+                        yield rule, problem
+                    break
+            else:
+                continue
+            if node is facts.function.node and problem and problem.edits:
+                break  # the whole function is being replaced
+
+
+def _top_level(module: Module) -> Facts:
+    function = Function(ast.parse("def _(): pass").body[0], module.scope)  # type: ignore[arg-type]
+    function.body = module.tree.body
+    return Facts(function)
+
+
+def _statement_lines(facts: Facts, node: ast.AST) -> tuple[int, int]:
+    """The first and last line of the statement, or of its header if it has a body."""
+    statement = facts.statement(node)
+    header = getattr(statement, "test", None) or getattr(statement, "iter", None) or statement
+    last = statement.lineno if hasattr(header, "body") else header.end_lineno
+    return statement.lineno, last or statement.lineno
+
+
+def _suppressions(source: Source) -> dict[int, set[str]]:
+    found: dict[int, set[str]] = {}
+    if _SUPPRESSION.search(source.text):
+        lines = io.StringIO(source.text, newline=None)
+        with contextlib.suppress(tokenize.TokenError, SyntaxError):
+            for token in tokenize.generate_tokens(lines.readline):
+                if token.type == tokenize.COMMENT and (match := _SUPPRESSION.search(token.string)):
+                    listed = "*" if match[1] is None else match[1]
+                    found[token.start[0]] = set(re.split(r"[\s,]+", listed))
+    return found
+
+
+def _finding(module: Module, rule: Rule, problem: Problem) -> SourceFinding:
+    node, source = problem.node, module.source
+    end_line = node.end_lineno or node.lineno
+    end_column = source.column(end_line, node.end_col_offset or 0)
+    if isinstance(node, ast.FunctionDef):
+        end_line, end_column = node.lineno, len(source.line(node.lineno))
+    return SourceFinding(
+        code=rule.code,
+        message=problem.message,
+        file=module.path,
+        line=node.lineno,
+        remedy=rule.remedy,
+        severity=rule.severity,
+        column=source.column(node.lineno, node.col_offset) + 1,
+        end_line=end_line,
+        end_column=end_column + 1,
+        fix=problem.safety,
+    )

@@ -1,0 +1,159 @@
+"""Write "this if the condition holds, else that" as one expression that can be traced."""
+
+import ast
+from collections.abc import Callable
+
+from exportable.codemod.analysis.facts import integer
+from exportable.codemod.analysis.values import Kind
+from exportable.codemod.analysis.vocabulary import ELEMENTWISE, OPS, REDUCTIONS
+from exportable.codemod.rules._tests import is_pure
+from exportable.codemod.site import ATOM, SUM, Site, argument, same
+
+#: Gives the text of the condition, or with True of its opposite.
+Condition = Callable[[bool], str | None]
+
+PAD = "torch.nn.functional.pad"
+RESIZES = ("torch.nn.functional.interpolate", "torch.nn.functional.upsample")
+_SCALAR = "()"
+
+
+def choice(site: Site, condition: Condition, a: ast.expr, b: ast.expr) -> str | None:
+    if is_numeric(site, a, b):
+        return f"{site.ops}.select({condition(False)}, {site.text(a)}, {site.text(b)})"
+    for changed, unchanged, negated in ((a, b, False), (b, a, True)):
+        if text := _optional_step(site, condition(negated), changed, unchanged):
+            return text
+    root = shaped_like(site, a)
+    if root and root == shaped_like(site, b) and is_pure(site, a) and is_pure(site, b):
+        return (
+            f"{site.ops}.branch({condition(False)}, lambda: {site.text(a)}, lambda: {site.text(b)})"
+        )
+    return None
+
+
+def is_numeric(site: Site, *nodes: ast.expr) -> bool:
+    """Whether these are cheap numbers, or sequences of them. A setting beside a number counts."""
+    kinds = {(site.value(node).item or site.value(node)).kind for node in nodes}
+    texts = any(isinstance(getattr(node, "value", 0), str) for node in nodes)
+    pure = all(is_pure(site, node) for node in nodes)
+    lengths = {len(items) for node in nodes if (items := site.value(node).items)}
+    return (
+        Kind.NUMBER in kinds <= {Kind.NUMBER, Kind.OTHER}
+        and pure
+        and not texts
+        and len(lengths) < 2
+    )
+
+
+def _optional_step(
+    site: Site, condition: str | None, changed: ast.expr, base: ast.expr
+) -> str | None:
+    """A pad, resize, roll or crop of `base`, which does nothing unless `condition` holds."""
+    if condition is None:
+        return None
+    name, subject, _ = site.operator(changed)
+    if name == "contiguous" and isinstance(subject, ast.Subscript):
+        crop = _crop(site, condition, subject, base)
+        return crop and f"{crop}.contiguous()"
+    if isinstance(changed, ast.Subscript):
+        return _crop(site, condition, changed, base)
+    if not isinstance(changed, ast.Call):
+        return None
+    called = site.called(changed)
+    if called == OPS + "roll":
+        name, subject = "roll", argument(changed, 0, "input")
+    resizes = (
+        called in RESIZES
+        and argument(changed, 1, "size")
+        and not argument(changed, 2, "scale_factor")
+    )
+    if not (called == PAD or resizes or name == "roll") or not same(subject, base):
+        return None
+    rest: list[ast.expr | ast.keyword] = [*changed.args[bool(called) :], *changed.keywords]
+    if (called and not changed.args) or not all(is_pure(site, part) for part in rest):  # type: ignore[arg-type]
+        return None
+    function = site.text(changed.func) if called else f"{site.torch}.roll"
+    arguments = ", ".join([condition, function, site.text(base), *map(site.text, rest)])
+    return f"{site.ops}.apply_if({arguments})"
+
+
+def _crop(site: Site, condition: str, node: ast.Subscript, base: ast.expr) -> str | None:
+    if not same(node.value, base) or not site.value(base).tensorlike or not is_pure(site, node):
+        return None
+    parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+    if len(parts) == 1 and not site.facts.is_tensor(base):
+        return None
+    tensor, texts = site.text(base, ATOM), []
+    for position, part in enumerate(parts):
+        if getattr(part, "value", None) is Ellipsis:
+            texts.append("...")
+            continue
+        if not isinstance(part, ast.Slice) or part.step:
+            return None
+        size = f"{tensor}.shape[{position - len(parts) if '...' in texts else position}]"
+        bounds = []
+        for bound, idle in ((part.lower, "0"), (part.upper, size)):
+            match bound:
+                case None:
+                    bounds.append("")
+                    continue
+                case ast.UnaryOp(op=ast.USub()):
+                    if " | " in condition:  # under which this one may be 0, and `-0` is no end
+                        return None
+                    text = f"{size} - {site.text(bound.operand, SUM + 1)}"
+                case _:
+                    text = site.text(bound)
+            bounds.append(
+                f"{site.ops}.select({condition}, {text}, {idle})" if text != idle else text
+            )
+        texts.append(" : ".join(bounds).strip() if any(bounds) else ":")
+    return f"{tensor}[{', '.join(texts)}]"
+
+
+def shaped_like(site: Site, node: ast.expr | None) -> str | None:
+    """The source of the tensor whose shape `node` is sure to have, or "()" if it is 0-d."""
+    if node is None or not site.value(node).tensorlike:
+        return None
+    name, subject, first = site.operator(node)
+    match node:
+        case ast.Name() | ast.Subscript():
+            return ast.unparse(node)
+        case ast.UnaryOp():
+            return shaped_like(site, node.operand)
+        case ast.BinOp() if not isinstance(node.op, ast.MatMult):
+            return _broadcast(site, [node.left, node.right])
+        case ast.Call() if site.called(node) == OPS + "branch":
+            return shaped_like(site, getattr(node.args[-1], "body", None))
+        case ast.Call() if subject and name in ELEMENTWISE:
+            others = [*node.args[first:], *(keyword.value for keyword in node.keywords)]
+            return _broadcast(site, [subject, *(o for o in others if site.value(o).tensorlike)])
+        case ast.Call() if name in REDUCTIONS and len(node.args) == first and not node.keywords:
+            return _SCALAR
+    return None
+
+
+def _broadcast(site: Site, operands: list[ast.expr]) -> str | None:
+    roots = [shaped_like(site, operand) for operand in operands]
+    root = next((found for found in roots if found not in (None, _SCALAR)), None)
+    root = root or (_SCALAR if _SCALAR in roots else None)
+    return root if root and all(_fits(site, operand, root) for operand in operands) else None
+
+
+def _fits(site: Site, node: ast.expr, root: str) -> bool:
+    """Whether `node` broadcasts to the shape of `root`."""
+    if not site.value(node).tensorlike or shaped_like(site, node) in (root, _SCALAR):
+        return True
+    name, subject, first = site.operator(node)
+    match node:
+        case ast.BinOp() if not isinstance(node.op, ast.MatMult):
+            return _fits(site, node.left, root) and _fits(site, node.right, root)
+        case ast.Attribute(attr="values"):
+            return _fits(site, node.value, root)
+        case ast.Call() if subject and name in REDUCTIONS:
+            keeps = getattr(argument(node, first + 1, "keepdim", "keepdims"), "value", None) is True
+            return (keeps or integer(argument(node, first, "dim")) == 0) and _fits(
+                site, subject, root
+            )
+        case ast.Call() if subject and name in ELEMENTWISE:
+            return all(_fits(site, part, root) for part in (subject, *node.args))
+    return False
