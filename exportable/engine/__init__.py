@@ -1,0 +1,1 @@
+"""Register, match, apply and undo patches. The engine names no model."""

@@ -1,0 +1,38 @@
+"""Send torch operators to their patches."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from exportable.call import current_export
+from exportable.engine.registry import Patch
+
+
+class OperatorMode(torch.overrides.TorchFunctionMode):
+    """Runs an operator's first patch that accepts the call, with that patch masked meanwhile."""
+
+    def __init__(
+        self,
+        patches: dict[Any, list[Patch]],
+        record: Callable[[Patch], None],
+        masked: tuple[str, ...] = (),
+    ) -> None:
+        super().__init__()
+        self.patches = patches
+        self.record = record
+        self.masked = masked
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        key = func if func in self.patches else getattr(func, "overloadpacket", None)
+        for patch in self.patches.get(key, ()):
+            if patch.name not in self.masked and patch.wanted(current_export()):
+                with OperatorMode(self.patches, self.record, (*self.masked, patch.name)):
+                    result = patch.replacement(*args, **kwargs)
+                if result is not NotImplemented:
+                    self.record(patch)
+                    return result
+        return func(*args, **kwargs)

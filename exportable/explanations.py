@@ -1,0 +1,168 @@
+"""What the codes of findings mean, for `exportable explain`. Never imports torch."""
+
+EXPLANATIONS = {
+    "broken-plugin": (
+        "A package that offers patches through the `exportable.patches` entry point failed to"
+        " import, so its patches are missing. Repair or uninstall it."
+    ),
+    "cause-unknown": (
+        "The graph is wrong, and the search for the module or line at fault did not finish. The"
+        " verdict stands."
+    ),
+    "empty-output": (
+        "The model's outputs were empty in a trial, so a match proves little. Use an example that"
+        " gives some."
+    ),
+    "export-failed": (
+        "The exporter raised an exception. The finding names the line of the model that led to it."
+    ),
+    "exporter-at-fault": (
+        "The model computes the same with and without patches, and the graph differs. The finding"
+        " names the first module that diverges. Look there for Python that reads a size or a"
+        " value; `exportable check` finds most."
+    ),
+    "fixed-axis": (
+        "An axis was asked for as dynamic, and the graph declares one size for it. Something in"
+        " the model fixed it: `patched` names the line."
+    ),
+    "fresh-weights": (
+        "Many weights are all 0 or all 1, as before training. They silence parts of the model,"
+        " where a fault then cannot show. Verify with trained weights."
+    ),
+    "frozen-size": (
+        "Python read a size that may vary, as `int(h * 0.7)`, `if h > 7:` or `for t in range(n):`"
+        " do, and the graph holds only what happened for the example. `exportable fix` rewrites"
+        " most such lines; for the rest, use tensor operations or make the axis static."
+    ),
+    "frozen-value": (
+        "Python read the contents of a tensor that comes from the input, through `.item()`,"
+        " `.numpy()` or an `if`, and the graph holds the example's. Keep the value in a tensor,"
+        " and choose between results with `torch.where`."
+    ),
+    "large-constants": (
+        "The graph holds constants far larger than the model's weights. A grid, a mask or a"
+        " repeated tensor was folded into the file: broadcast it instead."
+    ),
+    "load-error": ("The runtime refuses to load the graph. The finding quotes its message."),
+    "mismatch": (
+        "The graph's outputs differ from the model's by more than the tolerance, float noise and"
+        " near-ties explain."
+    ),
+    "missing-weights": (
+        "The weights are not with the graph: it was exported with `export_params=False`, or its"
+        " external data file was moved or renamed."
+    ),
+    "near-ties": (
+        "Most of an output hangs on near-tied decisions in the model itself, so a match proves"
+        " little. Verify with trained weights and a real input."
+    ),
+    "no-detections": (
+        "The detector found nothing, so boxes, masks and keypoints were not compared. Use trained"
+        " weights and a picture that shows objects."
+    ),
+    "noisy-output": (
+        "The model's own float32 error is a large part of this output, so a match proves little."
+    ),
+    "not-finite": (
+        "The model's outputs were all NaN or infinite, so a match proves little. Give inputs in"
+        " the range that it expects."
+    ),
+    "not-written": ("The graph failed verification, so no file was written or replaced."),
+    "opset": (
+        "The graph has another opset than the one asked for. Dynamo keeps its own when it cannot"
+        " convert the graph down. The tracer (`dynamo=False`) writes older opsets directly."
+    ),
+    "other-model": (
+        "A module that shares nothing with the one given to `patched` was exported inside the"
+        " block. It was exported without patches. A deep copy is another model."
+    ),
+    "patch-at-fault": (
+        "The graph is wrong because of a patch. Export with `skip=` for that patch, and report it"
+        " to its authors."
+    ),
+    "patch-overridden": (
+        "A patch does the work of several methods, and some module overrides or hooks one of"
+        " them. Around that module the original code runs."
+    ),
+    "provider": (
+        "A GPU provider of onnxruntime is installed but did not start, so the trials ran on the"
+        " next one. Name a `provider` to make that an error."
+    ),
+    "random-operator": (
+        "The graph draws random numbers, so the outputs that depend on them were compared by"
+        " shape only. Pass the noise in as an input."
+    ),
+    "run-error": (
+        "The model accepts these inputs and the graph fails on them, most often because a size"
+        " was frozen at the example's."
+    ),
+    "runtime-at-fault": (
+        "The graph is right in onnxruntime's CPU provider with optimisation off, and wrong in the"
+        " runtime or at the optimisation level in use."
+    ),
+    "small-mismatch": (
+        "At some shape the error is within the tolerance, but far above float noise and the error"
+        " at the example's shape. Other weights may make it large."
+    ),
+    "tensorrt-computed-pad": (
+        "A Pad's amounts are computed in a graph whose sizes are static, which TensorRT has been"
+        " reported to reject. Export with the tensorrt target."
+    ),
+    "tensorrt-data-dependent-shape": (
+        "A shape depends on input values, as after NonZero or NMS. TensorRT then needs an output"
+        " allocator; a mask or a fixed k avoids it."
+    ),
+    "tensorrt-float64": (
+        "The graph computes in float64, which TensorRT does in float32. Sizes rounded from a"
+        " float may then be off by one."
+    ),
+    "tensorrt-if": (
+        "The graph has an If, and TensorRT needs both branches to give tensors of one rank."
+        " `squeeze(dim)` is the usual source."
+    ),
+    "tensorrt-instance-norm": (
+        "InstanceNormalization has a dynamic spatial size, on which TensorRT's plugin has been"
+        " reported to fail. The tensorrt target writes it as reductions."
+    ),
+    "tensorrt-nms": ("NMS gets more boxes than TensorRT considers. Keep the best ones first."),
+    "tensorrt-operator": (
+        "TensorRT's ONNX parser has no such operator. Compute it in another way, or supply a"
+        " plugin."
+    ),
+    "tensorrt-opset": ("TensorRT's ONNX parser does not read this opset. Export with another."),
+    "tensorrt-option": ("TensorRT has the operator, but not with this option."),
+    "tensorrt-rank": (
+        "A tensor has more axes than TensorRT allows. Merge axes that stay next to each other."
+    ),
+    "tensorrt-scatter": (
+        "ScatterND copies the whole tensor for each write. Build the tensor with `cat` or `where`."
+    ),
+    "tensorrt-scope": (
+        "The graph was checked against TensorRT's documented limits. That is no proof that an"
+        " engine builds, or that it is right."
+    ),
+    "tensorrt-topk": (
+        "TopK asks for more values than TensorRT allows. A sort is a TopK of everything."
+    ),
+    "tied-scores": (
+        "So many scores tie that the model's own choice of detections is arbitrary, and few could"
+        " be compared. Verify with trained weights."
+    ),
+    "training-mode": (
+        "A module was in training mode during the export. Dynamo then keeps Dropout and batch"
+        " statistics, while the tracer drops them. Call `model.eval()` first."
+    ),
+    "unverified-axis": (
+        "An axis is dynamic in the graph, but the model rejected every other size that was tried."
+        " Name one that it accepts, with `shapes=` or `--also-at`."
+    ),
+    "upstream-changed": (
+        "A patch was written for other code than the code that is installed, so it was not"
+        " applied. If you have read both and it still fits, apply it with `bind=` and verify the"
+        " graph. `skip=` silences the finding."
+    ),
+    "wrong-graph": (
+        "The new graph was run, and differs from the model, but no Python line is seen to have"
+        " frozen anything. `exportable.verify` names the first module that diverges."
+    ),
+}

@@ -1,0 +1,260 @@
+"""The verdict on one set of outputs: the same, float noise, near-ties, or a fault."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from exportable.verification import numbers
+from exportable.verification.detections import Detections, find_detections
+from exportable.verification.example import Leaf, names_for
+
+Arrays = Sequence[np.ndarray]
+#: The graph may be this many times as far off as rounding or a near-tie moves the model itself.
+_SLACK = 8
+#: The share of flipped values that may be further off than that.
+_KNOCK_ON = 0.002
+
+
+class _Rows:
+    """One image's detections, and which of them the graph lacks or adds."""
+
+    def __init__(self, group: Detections, expected: Arrays, got: Arrays, tolerance: float) -> None:
+        self.group, self.expected, self.got, self.tolerance = group, expected, got, tolerance
+        self.scores, self.got_scores = group.scores_in(expected), group.scores_in(got)
+        self.tie = tolerance * numbers.scale(self.scores)
+        partners = group.pair(expected, got, tolerance)
+        self.missing = partners < 0
+        self.extra = ~np.isin(np.arange(len(self.got_scores)), partners)
+        # Rows may change places only with rows of nearly the same score.
+        kept = self.scores[~self.missing]
+        order = np.argsort(partners[~self.missing])
+        self.reordered = int((order != np.arange(len(order))).sum())
+        self.misordered = bool((numbers.distance(kept, kept[order]) > 2 * self.tie).any())
+        #: Rows of the model, and rows of the graph, that come or go with a near-tie.
+        self.unstable = np.zeros_like(self.missing)
+        self.possible = np.zeros_like(self.extra)
+
+    def admit(self, other: Arrays) -> None:
+        self.unstable |= self.group.pair(self.expected, other, self.tolerance) < 0
+        self.possible |= self.group.pair(self.got, other, self.tolerance) >= 0
+
+    @property
+    def arbitrary(self) -> bool:
+        """Whether the model's own choice of most detections hangs on ties."""
+        return self.unstable.size > 4 and self.unstable.mean() > 0.5 and self.got_scores.size > 0
+
+    def fault(self) -> str | None:
+        if self.misordered:
+            return "the detections are in another order, and their scores are not tied"
+        lost, extra = self.missing & ~self.unstable, self.extra & ~self.possible
+        for score in self.scores[self.missing & self.unstable]:  # each makes room for a tied one
+            tied = np.flatnonzero(extra & (numbers.distance(score, self.got_scores) <= self.tie))
+            extra[tied[:1]] = False
+        if self.arbitrary or not (lost.any() or extra.any()):
+            return None
+        text = f"{lost.sum()} of {lost.size} detections are missing or moved, {extra.sum()} are new"
+        outputs, row = (self.expected, lost.argmax()) if lost.any() else (self.got, extra.argmax())
+        box = ", ".join(f"{v:.1f}" for v in outputs[self.group.boxes][row, :4])
+        return f"{text} (the first: box [{box}], score {self.group.scores_in(outputs)[row]:.3g})"
+
+
+class Comparison:
+    """The graph's outputs against the model's. Other runs of the model may excuse a mismatch."""
+
+    def __init__(self, expected: Sequence[Leaf], got: Arrays, tolerance: float) -> None:
+        self.tolerance = tolerance
+        self.got = list(got)
+        expected = self._comparable(expected)
+        self.names = names_for([leaf.path for leaf in expected], "output")
+        self.expected = [leaf.value for leaf in expected]
+        self.noise: dict[int, float] = {}
+        #: For each output, how far each value moved in the other runs of the model.
+        self.moved: dict[int, np.ndarray] = {}
+        #: Outputs that are random on both sides, and outputs whose shape hangs on a near-tie.
+        self.random: set[int] = set()
+        self.reshaped: set[int] = set()
+        self.rows: list[_Rows] = []
+        self.errors: dict[int, np.ndarray] = {}
+        self.limits: dict[int, np.ndarray] = {}
+        if len(self.expected) != len(self.got):
+            return
+        for group in find_detections(expected):
+            if group.fits(self.got, self.expected):
+                self.rows.append(_Rows(group, self.expected, self.got, tolerance))
+        self.errors = self._distances(self.got)
+        self.limits = {i: numbers.allowance(self.expected[i], tolerance) for i in self.errors}
+
+    def _comparable(self, outputs: Sequence[Leaf]) -> list[Leaf]:
+        """`outputs` as arrays. Python numbers count only if the graph has outputs for them."""
+        tensors = [leaf for leaf in outputs if isinstance(leaf.value, np.ndarray)]
+        if len(outputs) != len(self.got):
+            return tensors
+        return [
+            Leaf(path, value if isinstance(value, np.ndarray) else np.resize(value, y.shape))
+            for (path, value), y in zip(outputs, self.got, strict=True)
+        ]
+
+    def _aligned(self, outputs: Arrays) -> list[np.ndarray]:
+        """`outputs` with detections in the model's order, and the model's in place of lost ones."""
+        aligned = list(outputs)
+        for group in (rows.group for rows in self.rows):
+            if group.fits(outputs, self.expected):
+                partners = group.pair(self.expected, outputs, self.tolerance)
+                for i in group.members:
+                    aligned[i] = self.expected[i].astype(outputs[i].dtype)
+                    aligned[i][partners >= 0] = outputs[i][partners[partners >= 0]]
+        return aligned
+
+    def _distances(self, outputs: Arrays) -> dict[int, np.ndarray]:
+        pairs = enumerate(zip(self.expected, self._aligned(outputs), strict=True))
+        return {i: numbers.distance(a, b) for i, (a, b) in pairs if a.shape == b.shape}
+
+    def _arrays(self, outputs: Sequence[Leaf]) -> list[np.ndarray] | None:
+        arrays = [leaf.value for leaf in self._comparable(outputs)]
+        return arrays if len(arrays) == len(self.expected) == len(self.got) else None
+
+    def varying(self, rerun: Sequence[Leaf]) -> set[int]:
+        """The outputs that differ in a second run of the model on the same inputs."""
+        pairs = zip(self.expected, self._arrays(rerun) or (), strict=False)
+        return {i for i, (a, b) in enumerate(pairs) if not numbers.close(a, b, 0)}
+
+    def admit_float64(self, outputs: Sequence[Leaf]) -> None:
+        """Allow for the rounding error that the model itself has."""
+        if (arrays := self._arrays(outputs)) is None:
+            return
+        for i, (a, b) in enumerate(zip(self.expected, self._aligned(arrays), strict=True)):
+            if i in self.limits and a.shape == b.shape:
+                self.noise[i] = numbers.float_noise(a, b)
+                self.limits[i] = self.limits[i] + _SLACK * self.noise[i]
+        self.admit(outputs)
+
+    def admit(self, outputs: Sequence[Leaf]) -> None:
+        """Allow the graph to differ where this run, which is as right as the first, differs."""
+        if (arrays := self._arrays(outputs)) is None:
+            return
+        for rows in self.rows:
+            if rows.group.fits(arrays, self.expected):
+                rows.admit(arrays)
+        for i, change in self._distances(arrays).items():
+            if i in self.errors:
+                change = np.where(change > self.limits[i] / _SLACK, change, 0)
+                if not numbers.is_real(self.expected[i]):
+                    change = np.where(change > 0, np.inf, 0)
+                elif change.ndim > 2 and min(change.shape[-2:]) >= 16:
+                    change = numbers.widened(change)  # neighbouring flips cancel along a line
+                self.moved[i] = np.maximum(self.moved.get(i, 0), change)
+        for i, (a, b) in enumerate(zip(arrays, self.got, strict=True)):
+            if i not in self.errors and numbers.close(a, b, self.tolerance):
+                self.reshaped.add(i)
+
+    def _off(self, i: int) -> np.ndarray:
+        return np.asarray(self.errors[i] > self.limits[i])
+
+    def _unexplained(self, i: int) -> np.ndarray:
+        return np.asarray(self.errors[i] > self.limits[i] + _SLACK * self.moved.get(i, 0))
+
+    def _follow_from_flips(self, wrong: Sequence[int]) -> bool:
+        """Whether what is unexplained may be decisions that other flips turned in their turn.
+
+        No run has just the graph's flips, so a few such values remain, in places that did move.
+        """
+        places = {i: self._unexplained(i) for i in wrong}
+        moved = all(i in self.moved and self.moved[i][where].all() for i, where in places.items())
+        return moved and sum(where.sum() for where in places.values()) < _KNOCK_ON * self.flipped
+
+    def fault(self) -> str | None:
+        """What is wrong, given the runs admitted so far."""
+        if len(self.expected) != len(self.got):
+            return f"the graph has {len(self.got)} outputs, and the model {len(self.expected)}"
+        for rows in self.rows:
+            if not self.random.intersection(rows.group.members) and (fault := rows.fault()):
+                return fault
+        for i, (name, a, b) in enumerate(zip(self.names, self.expected, self.got, strict=True)):
+            if i not in self.errors and i not in self.reshaped:
+                state = f"is empty, with shape {b.shape}" if not b.size else f"has shape {b.shape}"
+                return f"{name} {state}, and the model's has {a.shape}"
+        wrong = [i for i in self._compared() if self._unexplained(i).any()]
+        if not wrong or self._follow_from_flips(wrong):
+            return None
+        i = wrong[0]
+        where = self._unexplained(i)
+        error = self.errors[i][where].max()
+        text = f"error {error:.2g}" if np.isfinite(error) else "NaN or infinity on one side only"
+        if i in self.noise:
+            text += f", float noise {self.noise[i]:.1g}"
+        if where.mean() < 0.5:
+            corners = (f"{axis.min()}:{axis.max() + 1}" for axis in np.nonzero(where))
+            region = f"{self.names[i]}[{', '.join(corners)}]"
+            return f"{text}, at {where.sum()} of {where.size} values in {region}"
+        return f"{text}, in {self.names[i]}" if len(self.names) > 1 else text
+
+    @property
+    def is_structural(self) -> bool:
+        """Whether the mismatch is in the number or the rank of outputs, which nothing excuses."""
+        return [a.ndim for a in self.expected] != [b.ndim for b in self.got]
+
+    @property
+    def flipped(self) -> int:
+        """How many values and detections differ, in a comparison that has no fault."""
+        values = sum(int(self._off(i).sum()) for i in self._compared())
+        rows = sum(int(max(rows.missing.sum(), rows.extra.sum())) for rows in self.rows)
+        return values + rows + len(self.reshaped)
+
+    def relative_error(self) -> float:
+        """The largest error within the tolerance, as a share of its output's largest magnitude."""
+        return max(
+            (self._error(i) / (numbers.scale(self.expected[i]) or 1) for i in self._compared()),
+            default=0,
+        )
+
+    def beyond_noise(self, factor: float) -> bool:
+        """Whether an error is `factor` times the model's own rounding error, or more."""
+        return any(0 < factor * self.noise.get(i, 0) < self._error(i) for i in self._compared())
+
+    def _compared(self) -> list[int]:
+        return [i for i in self.errors if i not in self.random]
+
+    def _error(self, i: int) -> float:
+        return float(self.errors[i][~self._off(i)].max(initial=0))
+
+    def summary(self) -> str:
+        """The account of a comparison that has no fault."""
+        compared = self._compared()
+        error = max(map(self._error, compared), default=0)
+        parts = [f"error {error:.2g}" if compared or not self.random else "same shapes"]
+        if self.noise:
+            parts.append(f"float noise {max(self.noise.values()):.1g}")
+        if self.rows:
+            parts.append(f"{sum(rows.scores.size for rows in self.rows)} detections")
+        if reordered := sum(rows.reordered for rows in self.rows):
+            parts.append(f"{reordered} near-tied ones in another order")
+        if self.flipped:
+            total = sum(x.size for x in self.expected)
+            count = f"{self.flipped}" if self.rows else f"{self.flipped} of {total} values"
+            parts.append(f"{count} flipped by near-ties")
+        return ", ".join(parts)
+
+    def doubts(self) -> dict[str, str]:
+        """Why this comparison, which has no fault, proves little."""
+        doubts = {}
+        if self.rows and not any(rows.scores.size for rows in self.rows):
+            doubts["no-detections"] = "the model detects nothing"
+        elif not any(x.size for x in self.expected):
+            doubts["empty-output"] = "the model's outputs are empty"
+        elif all(x.dtype.kind == "f" and not np.isfinite(x).any() for x in self.expected):
+            doubts["not-finite"] = "the model's outputs are all NaN or infinite"
+        if any(rows.arbitrary for rows in self.rows):
+            doubts["tied-scores"] = "so many scores tie that most detections could not be compared"
+        for i, noise in self.noise.items():
+            if _SLACK * noise > numbers.scale(self.expected[i]) / 10:
+                doubts["noisy-output"] = (
+                    f"{self.names[i]} is mostly float noise in the model itself"
+                )
+        for i, moved in self.moved.items():
+            if (
+                i not in self.random
+                and self._off(i).any()
+                and (moved > self.limits[i]).mean() > 0.5
+            ):
+                doubts["near-ties"] = f"most of {self.names[i]} hangs on near-ties"
+        return doubts

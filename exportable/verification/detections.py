@@ -1,0 +1,92 @@
+"""Outputs that are sets of detections: finding them, and pairing their rows."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from exportable.verification.example import Leaf
+from exportable.verification.numbers import distance, is_real, scale
+
+
+class Detections(NamedTuple):
+    """The positions among the outputs of one image's detections, which have one row each."""
+
+    members: list[int]
+    boxes: int
+    scores: int
+
+    def fits(self, outputs: Sequence[np.ndarray], like: Sequence[np.ndarray]) -> bool:
+        """Whether `outputs` holds such detections too, in any number."""
+        rows = {outputs[i].shape[:1] for i in self.members}
+        tails = all(outputs[i].shape[1:] == like[i].shape[1:] for i in self.members)
+        return tails and len(rows) == 1 and rows != {()}
+
+    def scores_in(self, outputs: Sequence[np.ndarray]) -> np.ndarray:
+        scores = outputs[self.scores]
+        return scores if scores.ndim == 1 else scores[:, 4]
+
+    def pair(
+        self, ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray], tolerance: float
+    ) -> np.ndarray:
+        """For each of our rows, their row with the same box, score and label, or -1."""
+        boxes, scores = ours[self.boxes][:, :4], self.scores_in(ours)
+        box_limit, score_limit = (tolerance * scale(x) + 1e-30 for x in (boxes, scores))
+        their_scores = self.scores_in(theirs)
+        labels = [i for i in self.members if ours[i].ndim == 1 and not is_real(ours[i])]
+        partners = np.full(len(boxes), -1)
+        free = np.ones(len(their_scores), bool)
+        for row in range(len(boxes) if free.size else 0):
+            cost = np.maximum(
+                distance(boxes[row], theirs[self.boxes][:, :4]).max(1) / np.float64(box_limit),
+                distance(scores[row], their_scores) / np.float64(score_limit),
+            )
+            for i in labels:
+                cost[theirs[i] != ours[i][row]] = np.inf
+            cost[~free] = np.inf
+            if cost.min() <= 1:
+                partners[row] = cost.argmin()
+                free[partners[row]] = False
+        return partners
+
+
+def find_detections(outputs: Sequence[Leaf]) -> list[Detections]:
+    """Each group of sibling outputs with `(N, 4)` boxes and `(N,)` scores, and the like of them.
+
+    Scores are known by their key, or by falling order. One `(N, 5)` or `(N, 6)` tensor of box,
+    score and label counts too.
+    """
+    found = []
+    for _, group in itertools.groupby(
+        range(len(outputs)), lambda i: (outputs[i].path[:-1], outputs[i].value.shape[:1])
+    ):
+        siblings = list(group)
+        images = sum(_is_boxes(outputs[i].value) for i in siblings)
+        width = len(siblings) // images if images and len(siblings) % images == 0 else len(siblings)
+        for start in range(0, len(siblings), width):  # a flat tuple may hold several images
+            members = siblings[start : start + width]
+            boxes = [i for i in members if _is_boxes(outputs[i].value)]
+            scores = [i for i in members if _is_scores(outputs[i])]
+            if boxes and scores:
+                found.append(Detections(members, boxes[0], scores[0]))
+            else:
+                found += [Detections([i], i, i) for i in members if _is_table(outputs[i].value)]
+    return found
+
+
+def _is_boxes(x: np.ndarray) -> bool:
+    return is_real(x) and x.ndim == 2 and x.shape[1] == 4
+
+
+def _is_scores(leaf: Leaf) -> bool:
+    x = leaf.value
+    named = "score" in str(leaf.path[-1:])
+    return is_real(x) and x.ndim == 1 and (named or bool((x[1:] <= x[:-1]).all()))
+
+
+def _is_table(x: np.ndarray) -> bool:
+    if not is_real(x) or x.ndim != 2 or x.shape[1] not in (5, 6) or 0 < len(x) < 3:
+        return False
+    corners, scores = x[:, 2:4] >= x[:, :2], x[:, 4]
+    return bool(corners.all() and (scores[1:] <= scores[:-1]).all() and (scores >= 0).all())

@@ -1,0 +1,38 @@
+"""Inputs at which torch's own kernel is wrong, so that the eager model is no reference there."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch.overrides import TorchFunctionMode
+
+from exportable.verification.reference import Reference
+
+
+def torch_flaw(reference: Reference, values: Sequence[Any]) -> str | None:
+    """Why the model's output on `values` can't be trusted, if there is a known reason."""
+    mode = _Antialiasing()
+    reference.run(values, mode)
+    return "torch's antialiased resize to a width of 1 is itself wrong" if mode.wrong else None
+
+
+class _Antialiasing(TorchFunctionMode):
+    """At a width of 1, the CPU kernel repeats the first row. Its transpose shows whether it did."""
+
+    wrong = False
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func is F.interpolate and result.shape[-1] == 1:
+            given = inspect.signature(func).bind(*args, **(kwargs or {})).arguments
+            if given.get("antialias"):
+                given["input"] = given["input"].mT.contiguous()
+                for name in ("size", "scale_factor"):
+                    if isinstance(given.get(name), (list, tuple)):
+                        given[name] = given[name][::-1]
+                self.wrong |= not torch.allclose(func(**given).mT, result, 1e-3, 1e-5)
+        return result

@@ -1,0 +1,113 @@
+"""What can be said about a graph and a model without running either."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+import torch
+
+from exportable.findings import Finding
+from exportable.verification import graphs
+from exportable.verification.example import Example
+
+_MEGABYTE = 2**20
+
+
+def require_weights(
+    proto: onnx.ModelProto, source: graphs.Source, model: torch.nn.Module, example: Example
+) -> None:
+    """Raise `UnusableGraph` if the graph lacks its weights."""
+    if not isinstance(source, onnx.ModelProto):
+        folder = Path(source).parent
+        if lost := sorted(f for f in graphs.external_files(proto) if not (folder / f).is_file()):
+            raise graphs.UnusableGraph.because(
+                "missing-weights",
+                f"the graph keeps its weights in {graphs.some(lost)}, which is not in {folder}",
+                "keep the data file next to the graph, under that name",
+            )
+    graph = proto.graph
+    defined = {value.name for value in (*graph.input, *graph.initializer)}
+    defined |= {tensor.values.name for tensor in graph.sparse_initializer}
+    defined |= {name for node in graph.node for name in node.output}
+    missing = [name for node in graph.node for name in node.input if name and name not in defined]
+    weights = {name for name, _ in (*model.named_parameters(), *model.named_buffers())}
+    missing += [
+        port.name
+        for port in graphs.inputs(proto)
+        if port.name not in example.names and {port.name, port.name.partition(".")[2]} & weights
+    ]
+    if missing:
+        raise graphs.UnusableGraph.because(
+            "missing-weights",
+            f"the file does not hold the weights {graphs.some(list(dict.fromkeys(missing)))}",
+            "export without export_params=False",
+        )
+
+
+def inspect_graph(
+    proto: onnx.ModelProto, model: torch.nn.Module, opset_version: int | None
+) -> Iterator[Finding]:
+    if opset_version is not None and graphs.opset(proto) != opset_version:
+        yield Finding(
+            "opset",
+            f"the graph has opset {graphs.opset(proto)}, not the {opset_version} asked for",
+            remedy="the dynamo exporter keeps its own opset when it cannot convert the graph: "
+            "ask for that one, or use the tracer (dynamo=False)",
+            severity="error",
+        )
+    if drawing := graphs.random_nodes(proto):
+        yield graphs.finding_at(
+            drawing[0],
+            "random-operator",
+            f"the graph draws random numbers in {drawing[0].op_type}, so the outputs that are "
+            "random in the model too were compared by shape only",
+            "pass the noise in as an input to have the values compared",
+            "warning",
+        )
+    yield from _large_constants(proto, model)
+    yield from _fresh_weights(model)
+
+
+def _large_constants(proto: onnx.ModelProto, model: torch.nn.Module) -> Iterator[Finding]:
+    sizes = {
+        name: math.prod(t.dims) * onnx.helper.tensor_dtype_to_np_dtype(t.data_type).itemsize
+        for name, t in graphs.constants(proto).items()
+    }
+    weights = sum(t.numel() * t.element_size() for t in (*model.parameters(), *model.buffers()))
+    total = sum(sizes.values())
+    if total - weights > max(3 * weights, _MEGABYTE):
+        largest = max(sizes, key=sizes.__getitem__)
+        message = (
+            f"the graph holds {total / _MEGABYTE:.1f} MB of constants, and the model "
+            f"{weights / _MEGABYTE:.1f} MB of weights; the largest constant has "
+            f"{sizes[largest] / _MEGABYTE:.1f} MB"
+        )
+        remedy = "a grid or a repeated tensor was folded into the file: broadcast it instead"
+        user = next((n for n in graphs.nodes(proto) if largest in (*n.input, *n.output)), None)
+        if user is None:
+            yield Finding("large-constants", message, remedy=remedy)
+        else:
+            yield graphs.finding_at(user, "large-constants", message, remedy, "warning")
+
+
+def _fresh_weights(model: torch.nn.Module) -> Iterator[Finding]:
+    """Training leaves no tensor at exactly 0 or exactly 1 throughout."""
+    tensors: list[tuple[str, torch.Tensor]] = [*model.named_parameters()]
+    tensors += [(name, b) for name, b in model.named_buffers() if name.endswith("running_var")]
+    untouched = [
+        name
+        for name, tensor in tensors
+        if tensor.numel() > 1
+        and tensor.is_floating_point()
+        and (first := tensor.detach().flatten()[0].item()) in (0, 1)
+        and bool((tensor == first).all())
+    ]
+    if untouched and len(untouched) >= len(tensors) / 10:
+        yield Finding(
+            "fresh-weights",
+            f"the weights look untrained ({len(untouched)} of {len(tensors)} tensors are all 0 or "
+            f"all 1, such as {untouched[0]}), and a fault in a part that they silence cannot show",
+            remedy="verify again with trained weights",
+            severity="note",
+        )

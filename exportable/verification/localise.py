@@ -1,0 +1,272 @@
+"""Where a wrong graph first parts from its model, and whether a patch or the export did it."""
+
+import collections
+import contextlib
+import dataclasses
+import inspect
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakTensorKeyDictionary
+
+from exportable.findings import Finding
+from exportable.torch_internals import tree_leaves
+from exportable.verification import graphs, numbers, runtimes
+from exportable.verification.example import to_array
+from exportable.verification.judge import Judge
+from exportable.verification.report import Trial
+
+#: Given patches to skip, a context in which the model runs patched. It yields the `Applied`.
+Patching = Callable[[Sequence[str]], contextlib.AbstractContextManager[Any]]
+#: The activations that are kept. Past this, the deepest modules are left out.
+_MOST_BYTES = 2**29
+
+
+@dataclasses.dataclass
+class _Crossing:
+    """A tensor on its way into or out of a module."""
+
+    #: The module whose own code had it last: the one that it leaves, or the caller.
+    module: str
+    #: The module that it enters, if any.
+    into: str | None
+    depth: int
+    array: np.ndarray
+    #: Bit 0 stands for the model's inputs, and each other bit for a crossing.
+    bit: int
+    sources: int
+
+
+class _Recorder(TorchFunctionMode):
+    """Records the crossings in one eager run, and which of them each was computed from."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self.model = model
+        self.crossings: list[_Crossing] = []
+        self.depth = 100
+        self._count = 0
+        self._bytes = 0
+        self._stack: list[str] = []
+        self._sources: Any = WeakTensorKeyDictionary()
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        written = args[0] if getattr(func, "__name__", "") == "__setitem__" else result
+        for tensor in _tensors(written):
+            for argument in _tensors((args, kwargs)):
+                self._mark(tensor, self._sources.get(argument, 0))
+        return result
+
+    def _mark(self, tensor: torch.Tensor, bits: int) -> None:
+        self._sources[tensor] = self._sources.get(tensor, 0) | bits
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for name, module in self.model.named_modules():
+                if not isinstance(module, torch.jit.ScriptModule):
+                    stack.enter_context(module.register_forward_pre_hook(self._entering(name)))
+                    stack.enter_context(module.register_forward_hook(self._leaving))
+            with self:
+                yield
+
+    def start_from(self, values: Any) -> None:
+        for tensor in _tensors(values):
+            self._mark(tensor, 1)
+
+    def _entering(self, name: str) -> Callable[..., None]:
+        def hook(module: torch.nn.Module, args: Any) -> None:
+            if self._stack:
+                self._record(args, len(self._stack), name)
+            self._stack.append(name)
+
+        return hook
+
+    def _leaving(self, module: torch.nn.Module, args: Any, output: Any) -> None:
+        self._record(output, len(self._stack) - 1)
+        self._stack.pop()
+
+    def _record(self, value: Any, depth: int, into: str | None = None) -> None:
+        for tensor in _tensors(value):
+            sources = self._sources.get(tensor, 0)
+            if depth > self.depth or not sources & 1:  # the exporter folds constants away
+                continue
+            self._count += 1
+            array = to_array(tensor).copy()
+            self.crossings.append(
+                _Crossing(self._stack[-1], into, depth, array, 1 << self._count, sources)
+            )
+            self._mark(tensor, 1 << self._count)
+            self._bytes += array.nbytes
+            while self._bytes > _MOST_BYTES and self.depth > 0:
+                self.depth = max(crossing.depth for crossing in self.crossings) - 1
+                self.crossings = [c for c in self.crossings if c.depth <= self.depth]
+                self._bytes = sum(crossing.array.nbytes for crossing in self.crossings)
+
+
+def _tensors(value: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
+
+
+def localise(
+    judge: Judge, graph: graphs.Source, trial: Trial, patching: Patching | None, cleared: list[str]
+) -> Finding:
+    """Who is at fault for `trial`, and where.
+
+    `patching` is None if the patches are not known. Those that prove right are added to `cleared`.
+    """
+    model = judge.reference.model
+    values = tree_leaves((trial.args, trial.kwargs))
+    expected = judge.reference.run(values)
+
+    def wrong_when_patched(skip: Sequence[str] = ()) -> tuple[bool, list[str]]:
+        assert patching is not None
+        with patching(skip) as applied:
+            try:
+                outputs = judge.reference.run(values, unpatched=False)
+            except Exception:
+                return True, applied.patches
+        got = [np.asarray(leaf.value) for leaf in outputs]
+        return judge.compare(values, expected, got)[1] is not None, applied.patches
+
+    ran: list[str] = []
+    if patching is not None:
+        wrong, ran = wrong_when_patched()
+        if wrong and ran:
+            guilty = [name for name in ran if not wrong_when_patched([name])[0]] or ran
+            module = None
+            with contextlib.suppress(Exception), patching(()):
+                theirs = {c.bit: c.array for c in _record(judge, values, unpatched=False).crossings}
+                module = _first_lost(_record(judge, values), theirs, judge.tolerance)
+            who = f"patch {' or '.join(guilty)} is at fault: the model is wrong with it eagerly too"
+            remedy = f"export with skip={guilty!r}, and report this to the patch's authors"
+            return _finding(model, "patch-at-fault", trial, module, who, remedy)
+        cleared += ran
+
+    feed = judge.binding.feed(values)
+    proto = graphs.read(graph)
+    try:
+        plain = runtimes.load_onnxruntime(graph, optimize=False).run(feed)
+    except Exception as error:
+        node = _node_named_in(str(error), proto)
+        module = None if node is None else graphs.module_of(node)
+        line = (None, None) if node is None else graphs.line_of(node)
+    else:
+        if judge.compare(values, expected, plain)[1] is None:
+            who = (
+                f"the runtime is at fault ({judge.runtime.name}): the graph is right on "
+                "onnxruntime's CPU provider with optimisation off"
+            )
+            return _finding(model, "runtime-at-fault", trial, None, who, None)
+        recorder = _record(judge, values)
+        inner = feed | runtimes.inner_values(graph, feed, _borders(proto, recorder.depth))
+        module = _first_lost(recorder, inner, judge.tolerance, proto.graph.node)
+        line = (None, None)
+    if patching is None:
+        who = "the fault arose in the export"
+    elif ran:
+        who = "the exporter is at fault: the patched model is right when run eagerly"
+    else:
+        who = "the exporter is at fault: no patch changes the eager model"
+    finding = _finding(model, "exporter-at-fault", trial, module, who, None)
+    return dataclasses.replace(finding, file=line[0], line=line[1]) if line[0] else finding
+
+
+def _record(judge: Judge, values: Sequence[Any], unpatched: bool = True) -> _Recorder:
+    model = judge.reference.model
+    recorder = _Recorder(model)
+
+    @contextlib.contextmanager
+    def within() -> Iterator[None]:
+        def start(module: torch.nn.Module, args: Any, kwargs: Any) -> None:
+            recorder.start_from((args, kwargs))
+
+        with model.register_forward_pre_hook(start, with_kwargs=True), recorder.watching():
+            yield
+
+    judge.reference.call(values, within(), unpatched=unpatched)
+    return recorder
+
+
+def _borders(proto: onnx.ModelProto, depth: int) -> list[str]:
+    """The values that pass from one module to another, down to `depth`, and the outputs."""
+    scopes: dict[str, tuple[str, ...]] = {}
+    found = dict.fromkeys(value.name for value in proto.graph.output)
+    for node in proto.graph.node:
+        here = graphs.scope(node)[:depth]
+        found |= dict.fromkeys(name for name in node.input if scopes.get(name, here) != here)
+        if node.op_type != "Constant":
+            scopes |= dict.fromkeys(filter(None, node.output), here)
+    return list(found)
+
+
+def _first_lost(
+    recorder: _Recorder,
+    theirs: Mapping[Any, np.ndarray],
+    tolerance: float,
+    nodes: Iterable[onnx.NodeProto] = (),
+) -> str | None:
+    """The module with the first tensor that the other side neither has nor builds a right one on.
+
+    Tensors are paired by value. A missing one alone means little, since exporters fuse operators.
+    """
+    by_size = collections.defaultdict(list)
+    for key, array in theirs.items():
+        by_size[array.size].append(key)
+    readers = collections.defaultdict(set)
+    for node in nodes:
+        for name in node.input:
+            readers[name].add(f"{graphs.module_of(node)}.")
+
+    def found(crossing: _Crossing) -> bool:
+        ours, limit = crossing.array.reshape(-1), tolerance * numbers.scale(crossing.array)
+        keys = by_size[ours.size]
+        # That the graph has a module's input is not enough: it must also hand it to the module.
+        read = [k for k in keys if any(m.startswith(f"{crossing.into}.") for m in readers[k])]
+        return any(
+            all(
+                numbers.distance(ours[::step], theirs[key].reshape(-1)[::step]).max(initial=0)
+                <= limit
+                for step in (ours.size // 61 + 1, 1)
+            )
+            for key in read or keys
+        )
+
+    cleared = 0
+    for crossing in reversed(recorder.crossings):
+        if not cleared & crossing.bit and found(crossing):
+            is_constant = not crossing.array.size or crossing.array.min() == crossing.array.max()
+            cleared |= crossing.bit | (0 if is_constant else crossing.sources)
+    return next((c.module for c in recorder.crossings if not cleared & c.bit), None)
+
+
+def _node_named_in(message: str, proto: onnx.ModelProto) -> onnx.NodeProto | None:
+    names = re.findall(r"Name:'([^']+)'", message)
+    return next((node for node in graphs.nodes(proto) if node.name in names), None)
+
+
+def _finding(
+    model: torch.nn.Module, code: str, trial: Trial, name: str | None, who: str, remedy: str | None
+) -> Finding:
+    if name is None:
+        return Finding(code, f"at {trial.label}, {who}", remedy=remedy, severity="error")
+    modules = dict(model.named_modules())
+    kind = f" ({type(modules[name]).__name__})" if name in modules else ""
+    place = f"module {name}{kind}" if name else f"the model's own forward{kind}"
+    message = f"at {trial.label}, the graph first diverges in {place}; {who}"
+    path = name.split(".")
+    for length in range(len(path), -1, -1):  # torch's own layers send the reader to their owner
+        with contextlib.suppress(KeyError, AttributeError):
+            code_object = inspect.unwrap(modules[".".join(path[:length])].forward).__code__
+            if graphs.is_users(code_object.co_filename):
+                file, line = code_object.co_filename, code_object.co_firstlineno
+                return Finding(code, message, file, line, remedy, "error")
+    return Finding(code, message, remedy=remedy, severity="error")
