@@ -1,0 +1,47 @@
+"""Drop-in replacements for torchvision's and MONAI's models, that export with no wrapping.
+
+Each takes the original's arguments, and makes an instance of the original's class.
+"""
+
+import functools
+import importlib
+from typing import Any
+
+from exportable.models.catalog import DROP_INS
+
+__all__ = sorted(DROP_INS)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in DROP_INS:
+        raise AttributeError(
+            f"{__name__} has no {name!r}; exportable.convert(model) makes a twin of any model"
+        )
+    value = globals()[name] = _drop_in(name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return list(__all__)
+
+
+def _drop_in(name: str) -> Any:
+    from exportable.engine.twin import adopt, twin_class
+
+    home = DROP_INS[name][0]
+    try:
+        original = getattr(importlib.import_module(home), name)
+    except ModuleNotFoundError as error:
+        extra = home.partition(".")[0]
+        if extra != "monai":
+            raise
+        message = f'{name} needs MONAI: run pip install ".[monai]" in the clone of exportable'
+        raise ModuleNotFoundError(message, name=error.name) from error
+    if isinstance(original, type):
+        return twin_class(original)
+
+    @functools.wraps(original, assigned=("__name__", "__qualname__", "__doc__"), updated=())
+    def build(*args: Any, **kwargs: Any) -> Any:
+        return adopt(original(*args, **kwargs))
+
+    return build

@@ -1,0 +1,1 @@
+"""Patches of torch operators and utilities, which apply to any model."""

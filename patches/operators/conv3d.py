@@ -1,0 +1,46 @@
+"""Layers of 3-D networks, in the forms that onnxruntime's CPU provider runs fastest."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+
+from exportable.call import ExportCall
+from exportable.ops.conv3d_choice import fastest_conv3d
+
+from ._support import operator_patch
+
+
+def _for_cpu(call: ExportCall) -> bool:
+    return call.target == "cpu"
+
+
+@operator_patch("conv3d", F.conv3d, when=_for_cpu)
+def conv3d(
+    input: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] | str = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+) -> torch.Tensor:
+    """onnxruntime's CPU provider has blocked kernels for 2-D convolutions, but not for 3-D ones.
+
+    Only for `target="cpu"`, and only for float32 layers where the 2-D form is expected to be
+    faster. In layers with few channels, a NaN or an infinity in the input can reach a few more
+    frames of the output than it does in torch.
+    """
+    y = fastest_conv3d(input, weight, bias, stride, padding, dilation, groups)
+    return NotImplemented if y is None else y
+
+
+@operator_patch("prelu3d", F.prelu, when=_for_cpu)
+def prelu(input: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    """onnxruntime's CPU provider runs PRelu one value at a time, slower than four vector passes.
+
+    Only for `target="cpu"`, and only for float32 volumes, as in MONAI's UNet.
+    """
+    if input.dim() != 5 or weight.dim() > 1 or not input.dtype == weight.dtype == torch.float32:
+        return NotImplemented
+    return input.clamp(max=0) * weight.reshape(-1, 1, 1, 1) + input.relu()

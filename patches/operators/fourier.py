@@ -1,0 +1,137 @@
+"""Fourier transforms and complex literals, under dynamo. The tracer has no complex type."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from exportable.call import ExportCall
+from exportable.ops import fourier
+from exportable.ops.indices import all_static, per_axis
+from exportable.ops.onnx_nodes import can_emit
+
+from ._support import dynamo, name_of, named, operator_patch
+
+_NORMS = (None, "backward", "forward", "ortho")
+
+
+def _emits(call: ExportCall) -> bool:
+    return dynamo() and can_emit()
+
+
+def _pairs(x: Tensor) -> Tensor:
+    return torch.view_as_real(x) if x.is_complex() else torch.stack([x, torch.zeros_like(x)], -1)
+
+
+@operator_patch(
+    "fft",
+    *named("ifft ifft2 ifftn irfft irfft2 irfftn rfft rfft2 rfftn", torch.fft),
+    when=_emits,
+    complex=True,
+)
+def fft(
+    operator: Any, input: Tensor, s: Any = None, dim: Any = None, norm: Any = None, *, n: Any = None
+) -> Any:
+    """Dynamo's inverse transforms fail or are wrong at odd lengths and at lengths that vary, and
+    its `rfft` declares the wrong size for a length that varies.
+    """
+    name, s = name_of(operator).removeprefix("fft_"), s if n is None else n
+    if norm not in _NORMS or not (input.is_complex() or input.is_floating_point()):
+        return NotImplemented
+    lengths = None if s is None else per_axis(s, 1)
+    if dim is None:
+        count = {"t": 1, "2": 2}.get(name[-1]) or (len(lengths) if lengths else input.ndim)
+        dim = list(range(-count, 0))
+    axes = [axis % input.ndim for axis in per_axis(dim, 1)]
+    lengths = [None if all_static(k) and k == -1 else k for k in lengths or [None] * len(axes)]
+    if len(lengths) != len(axes):
+        return NotImplemented
+    inverse = name.startswith("i")
+    if not inverse and (input.is_complex() or all_static(lengths, input.shape[axes[-1]])):
+        return NotImplemented
+    steps = list(zip(axes, lengths, strict=True))
+    pairs = _pairs(input) if inverse else input[..., None]
+    last = steps.pop() if "irfft" in name else None
+    for axis, length in reversed(steps):
+        pairs = fourier.transform(pairs, axis, length, norm, inverse=inverse)
+    if last:
+        return fourier.inverse_real(pairs, *last, norm)
+    return torch.complex(pairs[..., 0], pairs[..., 1])
+
+
+@operator_patch("istft", *named("istft"), when=_emits, complex=True)
+def istft(
+    input: Tensor,
+    n_fft: int,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: Tensor | None = None,
+    center: bool = True,
+    normalized: bool = False,
+    onesided: bool | None = None,
+    length: Any = None,
+    return_complex: bool = False,
+) -> Any:
+    """Dynamo's graph does not load.
+
+    Where the windows leave a gap, torch raises and the graph gives inf or NaN.
+    """
+    if return_complex or not input.is_complex() or not all_static(n_fft, hop_length, win_length):
+        return NotImplemented
+    pairs = _pairs(input) if input.ndim == 3 else _pairs(input)[None]
+    hop, width = hop_length or n_fft // 4, win_length or n_fft
+    window = pairs.new_ones(width) if window is None else window
+    before = (n_fft - width) // 2
+    window = F.pad(window, (before, n_fft - width - before))
+    frames = fourier.inverse_real(pairs, 1, n_fft, "ortho" if normalized else None)
+    start = n_fft // 2 if center else 0
+    if length is None:
+        length = n_fft + hop * (frames.shape[2] - 1) - 2 * start
+    signal = fourier.overlap_add(frames, window, hop, start, length)
+    return signal if input.ndim == 3 else signal[0]
+
+
+@operator_patch("complex_literal", *named("mul add sub"), when=dynamo, complex=True)
+def complex_literal(operator: Any, input: Any, other: Any) -> Any:
+    """Dynamo has no translation of arithmetic with a number such as `1j`, nor of the product of a
+    real and a complex tensor.
+    """
+    kinds = [
+        isinstance(x, complex) or (torch.is_tensor(x) and x.is_complex()) for x in (input, other)
+    ]
+    if not any(kinds) or (all(kinds) and torch.is_tensor(input) and torch.is_tensor(other)):
+        return NotImplemented
+    (a, b), (c, d) = _parts(input), _parts(other)
+    if name_of(operator) == "mul":
+        real, imaginary = a * c - b * d, a * d + b * c
+    else:
+        real, imaginary = (a + c, b + d) if name_of(operator) == "add" else (a - c, b - d)
+    return torch.complex(*torch.broadcast_tensors(real, imaginary))
+
+
+@operator_patch("complex_index", Tensor.__getitem__, when=dynamo, complex=True)
+def complex_index(input: Tensor, key: Any) -> Any:
+    """Dynamo can slice a complex tensor, but has no translation of other indices."""
+    if not input.is_complex() or all(
+        isinstance(part, slice) or part is ... for part in (key if type(key) is tuple else [key])
+    ):
+        return NotImplemented
+    real, imaginary = _parts(input)
+    return torch.complex(real[key], imaginary[key])
+
+
+@operator_patch("complex_exp", *named("exp"), when=dynamo, complex=True)
+def complex_exp(input: Tensor) -> Any:
+    """Dynamo has no translation of the exponential of a complex tensor."""
+    if not input.is_complex():
+        return NotImplemented
+    real, imaginary = _parts(input)
+    return torch.complex(real.exp() * imaginary.cos(), real.exp() * imaginary.sin())
+
+
+def _parts(x: Any) -> tuple[Any, Any]:
+    if not isinstance(x, Tensor):
+        return (x.real, x.imag) if isinstance(x, complex) else (x, 0)
+    pairs = _pairs(x if x.is_complex() or x.is_floating_point() else x.float())
+    return pairs[..., 0], pairs[..., 1]

@@ -1,0 +1,65 @@
+"""`linspace`, `logspace` and `affine_grid`."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from exportable.ops import grids
+from exportable.ops.indices import all_static, cast
+from exportable.ops.onnx_nodes import can_emit
+from exportable.ops.trace import frozen
+from exportable.torch_internals import untraced
+
+from ._support import operator_patch, tracer
+
+
+@operator_patch("linspace", torch.linspace)
+def linspace(
+    start: Any,
+    end: Any,
+    steps: Any,
+    *,
+    dtype: torch.dtype | None = None,
+    device: Any = None,
+    layout: torch.layout = torch.strided,
+    requires_grad: bool = False,
+) -> Any:
+    """Dynamo freezes a number of steps that comes from a size. The tracer gives NaN for one step,
+    ignores `dtype`, and misses the end point.
+    """
+    dtype = dtype or torch.get_default_dtype()
+    if dtype.is_complex or isinstance(start, complex) or isinstance(end, complex):
+        return NotImplemented
+    arguments = frozen((start, end, steps))
+    if not all_static(arguments):
+        return grids.linspace(*arguments, dtype, device)  # type: ignore[call-arg]
+    if not tracer():
+        return NotImplemented
+    with untraced():
+        return torch.linspace(*arguments, dtype=dtype, device=device)
+
+
+@operator_patch("logspace", torch.logspace)
+def logspace(
+    start: Any, end: Any, steps: Any, base: float = 10.0, *, dtype: Any = None, device: Any = None
+) -> Any:
+    """The tracer has no translation, and dynamo freezes the number of steps."""
+    dtype = dtype or torch.get_default_dtype()
+    if not dtype.is_floating_point or (not tracer() and all_static(start, end, steps)):
+        return NotImplemented
+    work = torch.promote_types(dtype, torch.float32)
+    return cast(base ** torch.linspace(start, end, steps, dtype=work, device=device), dtype)
+
+
+@operator_patch("affine_grid", F.affine_grid, torch.affine_grid_generator)
+def affine_grid(theta: Tensor, size: Any, align_corners: bool | None = None) -> Any:
+    """Dynamo freezes the grid's size, and the tracer has no translation before opset 20."""
+    if len(size) not in (4, 5) or theta.ndim != 3:
+        return NotImplemented
+    plane = frozen(list(size)[2:])
+    # onnxruntime's AffineGrid differs from torch on an axis of one point with `align_corners`.
+    if all_static(plane) and (not tracer() or (can_emit(since=20) and min(plane) > 1)):
+        return NotImplemented
+    return grids.affine_grid(theta, plane, bool(align_corners))

@@ -1,0 +1,128 @@
+"""Sizes that pass through a tensor, as in `torch.tensor([h, w])`, and come back out."""
+
+import operator as python
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from exportable.ops import size_tensors
+from exportable.ops.computed_sizes import example_value, split_by
+from exportable.ops.indices import all_static
+from exportable.ops.size_tensors import remember, sizes_in, with_sizes
+from exportable.ops.sizes import ceil_div
+from exportable.ops.trace import frozen
+from exportable.ops.traced_float import is_traced_size
+
+from ._support import dynamo, name_of, named, operator_patch, tracer
+
+_ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
+    "add": python.add,
+    "sub": python.sub,
+    "mul": python.mul,
+    "floordiv": python.floordiv,
+    "floor_divide": python.floordiv,
+}
+_ALONG_AN_AXIS = ("cumsum", "prod", "sum")
+_TAKE_SIZES = (
+    "arange empty expand eye full linspace narrow new_empty new_full new_ones new_zeros ones"
+    " repeat reshape split split_with_sizes tile topk unflatten view zeros __getitem__ __setitem__"
+)
+
+
+@operator_patch("tensor_of_sizes", *named("tensor as_tensor asarray new_tensor"))
+def tensor_of_sizes(operator: Any, *args: Any, dtype: Any = None, device: Any = None) -> Any:
+    """The tracer makes a constant of `torch.tensor([h, w])`, and of a list of 0-d tensors."""
+    data = args[-1]
+    if len(args) != 1 + (operator is Tensor.new_tensor):
+        return NotImplemented
+    if isinstance(data, Tensor) and not (is_traced_size(data) and name_of(operator) != "as_tensor"):
+        return NotImplemented
+    shape, data = size_tensors.nested_shape(data), frozen(data)
+    numbers = size_tensors.leaves(data)
+    if shape is None or all_static(numbers) or not all(map(size_tensors.is_number, numbers)):
+        return NotImplemented
+    if len(args) == 2:
+        dtype, device = dtype or args[0].dtype, device or args[0].device
+    if tracer() or any(isinstance(number, Tensor) for number in numbers):
+        result = size_tensors.build(data, shape, dtype, device)
+    else:
+        result = torch.tensor(data, dtype=dtype, device=device)
+    sizes = with_sizes(numbers)
+    if all(isinstance(size, int) or is_traced_size(size) for size in sizes):
+        remember(result, size_tensors.as_array(sizes, shape))
+    return result
+
+
+@operator_patch(
+    "sizes_read_back",
+    *named("item tolist unbind __getitem__ __floordiv__ __rsub__"),
+    *named(" ".join([*_ARITHMETIC, *_ALONG_AN_AXIS])),
+)
+def sizes_read_back(operator: Any, input: Any, *args: Any, **kwargs: Any) -> Any:
+    """A size that is read back from such a tensor is a constant to the tracer, and data to dynamo.
+
+    It is followed through indexing, iteration, integer arithmetic, `sum`, `prod` and `cumsum`.
+    """
+    sizes, name = sizes_in(input), name_of(operator).strip("_")
+    if sizes is None:
+        return NotImplemented
+    if name in ("item", "tolist"):
+        return getattr(sizes, name)()
+    result = operator(input, *args, **kwargs)
+    argument = args[0] if args else kwargs.get("dim")
+    if len(args) + len(kwargs) != (argument is not None) and name != "getitem":
+        return result
+    if name == "unbind":
+        for index, part in enumerate(result):
+            remember(part, sizes.take([index], argument or 0).squeeze(argument or 0))
+    elif name == "getitem":
+        if size_tensors.is_plain_key(argument):
+            remember(result, sizes[argument])
+    elif name in _ALONG_AN_AXIS:
+        remember(result, getattr(np, name)(sizes, argument))
+    elif (other := size_tensors.as_operand(argument)) is not None:
+        remember(result, other - sizes if name == "rsub" else _ARITHMETIC[name](sizes, other))
+    return result
+
+
+@operator_patch("sizes_as_arguments", *named(_TAKE_SIZES), F.interpolate, F.pad, when=dynamo)
+def sizes_as_arguments(operator: Any, *args: Any, **kwargs: Any) -> Any:
+    """Dynamo fails when an element of a tensor of sizes is used as a size."""
+    first = int(bool(args) and isinstance(args[0], Tensor) and name_of(operator) != "arange")
+    if not size_tensors.mentions_sizes([args[first:], list(kwargs.values())]):
+        return NotImplemented
+    keywords = {key: with_sizes(value) for key, value in kwargs.items()}
+    return operator(*args[:first], *with_sizes(args[first:]), **keywords)
+
+
+@operator_patch("split", *named("split split_with_sizes"))
+def split(
+    input: Tensor, split_size: Any = None, dim: int = 0, *, split_size_or_sections: Any = None
+) -> Any:
+    """The tracer freezes lengths that are in a tensor. Given one length that varies, it drops the
+    pieces beyond the example's count: the graph now fails there instead.
+
+    Dynamo makes a sequence of lengths that vary, on which its optimiser may raise.
+    """
+    lengths = frozen(split_size_or_sections if split_size is None else split_size)
+    if all_static(lengths):
+        return NotImplemented
+    if isinstance(lengths, Tensor) and lengths.ndim:
+        known = sizes_in(lengths)
+        return input.split(list(lengths.unbind() if known is None else known), dim)
+    if isinstance(lengths, list):
+        return tuple(split_by(input, with_sizes(lengths), dim))
+    total, step = example_value(input.shape[dim]), example_value(lengths)
+    if not total or not step:
+        return NotImplemented
+    whole = ceil_div(total, step) - 1
+    last = input.shape[dim] - whole * lengths
+    if tracer():  # an index past the end is the one check that no optimiser removes
+        last = last.reshape(1).index_select(0, (last > lengths).long().reshape(1)).reshape(())
+    elif not 0 < last <= lengths:  # true of the example, and a guard for diagnosis to see
+        return NotImplemented
+    return tuple(split_by(input, [*[lengths] * whole, last], dim))

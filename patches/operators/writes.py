@@ -1,0 +1,102 @@
+"""Assignment to part of a tensor, and in-place operators on views."""
+
+import functools
+import inspect
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from exportable.call import ExportCall
+from exportable.ops import views
+from exportable.ops.assignment import assigned, parse_key
+from exportable.torch_internals import shares_memory
+
+from ._support import dynamo, name_of, named, operator_patch, tracer
+
+_RESHAPES = "flatten ravel reshape reshape_as squeeze unflatten unsqueeze view view_as"
+_PARTS = "T __getitem__ diagonal mT movedim narrow permute select swapaxes t transpose"
+_PIECES = "chunk split split_with_sizes tensor_split unbind"
+# These change a tensor's shape, storage or flags, and none of its values.
+_NO_WRITES = (
+    "apply_ as_strided_ detach_ map2_ map_ rename_ requires_grad_ resize_ resize_as_ set_"
+    " resize_as_sparse_ share_memory_ sparse_resize_ sparse_resize_and_clear_ squeeze_ swapaxes_"
+    " swapdims_ t_ transpose_ unsqueeze_"
+)
+_IN_PLACE = " ".join(
+    name
+    for name in dir(Tensor)
+    if name.endswith("_") and not name.startswith("_") and name not in _NO_WRITES.split()
+)
+_AUGMENTED = "__iand__ __idiv__ __imod__ __ior__ __ipow__ __itruediv__ __ixor__"
+_ACTIVATIONS = (
+    "celu elu hardsigmoid hardswish hardtanh leaky_relu mish relu relu6 selu silu threshold"
+)
+
+
+def _views_matter(call: ExportCall) -> bool:
+    """Dynamo follows views by itself, but with a ScatterND for each write."""
+    return tracer() or (dynamo() and call.target == "tensorrt")
+
+
+@operator_patch("assignment", Tensor.__setitem__)
+def assignment(input: Tensor, key: Any, value: Any) -> Any:
+    """`x[key] = value` exports as ScatterND with an index for each element, and with a mask or an
+    index tensor, both exporters broadcast the value wrongly.
+
+    Slices become Concat, and a mask with one value becomes Where.
+    """
+    if torch.compiler.is_dynamo_compiling():
+        return NotImplemented
+    if views.is_view(value, input, key):  # the end of `x[key] += ...`, which is already recorded
+        return None
+    items = parse_key(input, key)
+    is_number = isinstance(value, (int, float, torch.SymInt, torch.SymFloat))
+    if not items or not (is_number or isinstance(value, Tensor)):
+        return NotImplemented
+    if dynamo() and not is_number and shares_memory(value, input):
+        return NotImplemented
+    views.write(input, assigned(input, items, value))
+    return None
+
+
+@operator_patch("views", *named(f"{_RESHAPES} {_PARTS} {_PIECES}"), when=_views_matter, quiet=True)
+def view(operator: Any, input: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """Notes how each view was made, for `operators.write_through_view`. It changes no graph."""
+    result, name = operator(input, *args, **kwargs), name_of(operator)
+
+    def replay(x: Tensor, index: int | None = None) -> Any:
+        again = operator(x, *args, **kwargs)
+        return again if index is None else again[index]
+
+    if isinstance(result, tuple):
+        for index, piece in enumerate(result):
+            views.remember(piece, views.Origin(input, functools.partial(replay, index=index)))
+    elif result.dtype == input.dtype:
+        key = (args[0],) if name == "__getitem__" else None
+        views.remember(result, views.Origin(input, replay, key, name in _RESHAPES.split()))
+    return result
+
+
+@operator_patch(
+    "write_through_view",
+    *named(f"{_IN_PLACE} {_AUGMENTED}"),
+    *named(_ACTIVATIONS, F),
+    when=_views_matter,
+)
+def write_through_view(operator: Any, input: Any, *args: Any, **kwargs: Any) -> Any:
+    """After `y[:, :2].relu_()` the tracer still uses the old `y`, and after `y += 1` the old views
+    of `y`.
+    """
+    if not isinstance(input, Tensor) or not views.has_relatives(input):
+        return NotImplemented
+    if not name_of(operator).endswith("_"):
+        given = inspect.signature(operator).bind(input, *args, **kwargs).arguments
+        if not given.get("inplace"):
+            return NotImplemented
+    if operator is Tensor.copy_ and args and isinstance(args[0], Tensor):
+        views.write(input, args[0].to(input).expand_as(input))  # the tracer can't copy to a clone
+    else:
+        views.write(input, operator(input.clone(), *args, **kwargs))
+    return input

@@ -1,0 +1,19 @@
+"""timm's own switch for code that is being exported."""
+
+import torch
+
+import exportable
+
+
+@exportable.patch(
+    "timm.layers.helpers:is_exporting",
+    name="timm.is_exporting",
+    model="timm",
+    when=lambda call: call.dynamic and not call.batch_only and torch.jit.is_tracing(),
+)
+def is_exporting() -> bool:
+    """Under the tracer timm skips resizing a position table if the example has the table's size.
+
+    timm takes the general path only under dynamo. It documents that both give the same result.
+    """
+    return True

@@ -1,0 +1,1 @@
+"""Patches of the stereo networks in zjjMaiMai/TinyHITNet."""
