@@ -1,0 +1,180 @@
+"""The commands `export` and `verify`."""
+
+import dataclasses
+import enum
+import functools
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import exportable
+from exportable.call import TARGETS
+from exportable.cli.options import option
+from exportable.cli.reports import Printing, Progress, check_destinations, run
+from exportable.cli.spec import ModelSpec
+from exportable.cli.terminal import UsageError
+from exportable.cli.values import InputSpec, parse_sizes, split_commas
+
+if TYPE_CHECKING:
+    from exportable.cli.loading import Job
+
+Target = enum.StrEnum("Target", TARGETS)  # type: ignore[misc]
+_DEFAULT_TARGET = Target(TARGETS[0])
+
+
+class Exporter(enum.StrEnum):
+    dynamo = "dynamo"
+    tracer = "tracer"
+
+
+_export = functools.partial(option, "Export")
+_check = functools.partial(option, "Verification")
+
+
+@dataclasses.dataclass(frozen=True)
+class Checks:
+    target: Annotated[Target, _check(help="Where the graph will run.")] = _DEFAULT_TARGET
+    provider: Annotated[
+        str | None, _check(metavar="NAME", help="The onnxruntime execution provider to verify on.")
+    ] = None
+    opset: Annotated[
+        int | None, _check(min=7, metavar="N", help="The ONNX opset that the graph must have.")
+    ] = None
+    tolerance: Annotated[
+        float | None,
+        _check(min=0, metavar="X", help="The largest error, relative to an output's magnitude."),
+    ] = None
+    shapes: Annotated[
+        list[str] | None,
+        _check(
+            "--also-at",
+            metavar="SIZES",
+            help="More sizes to try, such as `height=720,width=1280`. Repeatable.",
+        ),
+    ] = None
+
+    def keywords(self) -> dict[str, Any]:
+        """These options as `exportable.export` and `exportable.verify` take them."""
+        given = {
+            "target": str(self.target),
+            "provider": self.provider,
+            "opset_version": self.opset,
+            "tolerance": self.tolerance,
+            "shapes": [parse_sizes(text) for text in self.shapes or ()] or None,
+        }
+        return {key: value for key, value in given.items() if value is not None}
+
+
+def export(
+    spec: ModelSpec,
+    output: Annotated[
+        Path | None, _export("--output", "-o", help="The file to write. By default, NAME.onnx.")
+    ] = None,
+    exporter: Annotated[
+        Exporter, _export(help="`tracer` is torch's `dynamo=False`.")
+    ] = Exporter.dynamo,
+    output_names: Annotated[
+        list[str] | None, _export(metavar="NAMES", help="Names for the outputs, with commas.")
+    ] = None,
+    only: Annotated[
+        list[str] | None, _export(metavar="PATCHES", help="Apply only these patches.")
+    ] = None,
+    skip: Annotated[
+        list[str] | None, _export(metavar="PATCHES", help="Leave out these patches.")
+    ] = None,
+    source_fixes: Annotated[
+        bool, _export(help="Apply the safe fixes to the model's code, in memory.")
+    ] = True,
+    strict: Annotated[bool, _export("--strict", help="Fail on any warning of ours.")] = False,
+    *,
+    checks: Checks,
+    printing: Printing,
+) -> None:
+    """Export a model to ONNX, and verify the graph before the file is written.
+
+    `exportable export torchvision:swin_t --dynamic batch,height,width -o swin.onnx`
+    """
+    stem = re.sub(r"[^\w.-]+", "_", spec.source_and_name()[1])
+    path = output or Path(f"{stem}.onnx")
+    check_destinations(spec, {"--output": path, "--report": printing.file})
+
+    def work(job: "Job", progress: Progress) -> "exportable.Report":
+        return exportable.export(
+            job.model,
+            job.args,
+            path,
+            dynamo=exporter == Exporter.dynamo,
+            input_names=list(job.inputs),
+            output_names=split_commas(output_names) or None,
+            dynamic_axes=job.dynamic_axes or None,
+            only=split_commas(only) or None,
+            skip=split_commas(skip),
+            strict=strict,
+            source_fixes=source_fixes,
+            on_progress=progress,
+            **checks.keywords(),
+        )
+
+    run(spec, path, work, printing)
+
+
+def verify(
+    spec: ModelSpec,
+    graph: Annotated[Path, typer.Argument(metavar="GRAPH", help="The ONNX file.")],
+    *,
+    checks: Checks,
+    printing: Printing,
+) -> None:
+    """Compare an ONNX file with the model, at the example and at other shapes that it claims.
+
+    `exportable verify torchvision:resnet18 resnet18.onnx --checkpoint resnet18.pth`
+    """
+    if not graph.is_file():
+        raise UsageError(f"{graph}: no such file")
+    check_destinations(spec, {"--report": printing.file}, graph)
+    ports = _graph_inputs(graph)
+    names = [port.name or "" for port in ports]
+    # A dot in a name that the tracer made up must not be read as a key of a dictionary.
+    example = [
+        dataclasses.replace(port, name=name if name.isidentifier() else None)
+        for port, name in zip(ports, names, strict=True)
+        if all(all(other.shape) for other in ports)
+    ]
+
+    def work(job: "Job", progress: Progress) -> "exportable.Report":
+        axes = job.dynamic_axes if spec.dynamic else {}
+        if len(names) == len(job.inputs) and set(names) != set(job.inputs):
+            axes = {
+                new: axes[old] for old, new in zip(job.inputs, names, strict=True) if old in axes
+            }
+        return exportable.verify(
+            job.model,
+            graph,
+            job.args,
+            dynamic_axes=axes or None,
+            on_progress=progress,
+            **checks.keywords(),
+        )
+
+    run(spec, graph, work, printing, example)
+
+
+def _graph_inputs(graph: Path) -> list[InputSpec]:
+    """The graph's tensor inputs. A size that varies is 0, but a batch that varies is 1."""
+    import onnx
+
+    try:
+        proto = onnx.load(graph, format="protobuf", load_external_data=False).graph
+    except Exception as error:
+        raise UsageError(f"{graph} is not an ONNX file, or is cut short") from error
+    weights = {tensor.name for tensor in proto.initializer}
+    inputs = []
+    for value in proto.input:
+        kind = value.type.tensor_type
+        sizes = [dim.dim_value for dim in kind.shape.dim]
+        if sizes and kind.elem_type and value.name not in weights:
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type).name
+            inputs.append(InputSpec(value.name, (sizes[0] or 1, *sizes[1:]), dtype))
+    return inputs

@@ -1,0 +1,214 @@
+"""From a ModelSpec to a model with its weights, example inputs and dynamic axes."""
+
+import copy
+import dataclasses
+import inspect
+import itertools
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from exportable.cli.adapter import Adapter, Slot, arrange
+from exportable.cli.builders import build
+from exportable.cli.checkpoints import load_checkpoint
+from exportable.cli.examples import make_example
+from exportable.cli.spec import ModelSpec
+from exportable.cli.terminal import UsageError, describe, suggestion
+from exportable.cli.values import InputSpec, parse_arguments, parse_dynamic, parse_input
+
+_DETECTOR_IMAGE = InputSpec(shape=(3, 480, 640))
+_Kind = inspect.Parameter
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """`model(*args)`, in eval mode. `inputs` are the tensors in `args`, in order."""
+
+    model: nn.Module
+    args: tuple[Any, ...]
+    inputs: dict[str, torch.Tensor]
+    dynamic_axes: dict[str, dict[int, str]]
+    #: "random", "pretrained", "checkpoint", or "constructor" if the user's own code decides.
+    weights: str
+    #: What the user should know about how this was made.
+    notes: tuple[str, ...]
+
+    def run(self) -> Any:
+        """The eager result. Raises UsageError if the model rejects the example."""
+        try:
+            with torch.no_grad():
+                return self.model(*copy.deepcopy(self.args))
+        except UsageError:
+            raise
+        except Exception as error:
+            raise UsageError(
+                f"the model itself fails on {summarize(self.inputs)}: {describe(error)}"
+            ) from error
+
+
+def summarize(inputs: dict[str, torch.Tensor]) -> str:
+    return ", ".join(f"{k}={'x'.join(map(str, x.shape)) or 'scalar'}" for k, x in inputs.items())
+
+
+def load(spec: ModelSpec, fallback: Sequence[InputSpec] = ()) -> Job:
+    """`fallback` is the example if `spec` gives none. It comes before the model's own default."""
+    source, name = spec.source_and_name()
+    args, kwargs = parse_arguments(spec.arguments, "--arg")
+    stray, constants = parse_arguments(spec.forward_arguments, "--forward-arg")
+    if stray:
+        raise UsageError(f"--forward-arg {stray[0]}: write it as KEY=VALUE")
+    wanted = [parse_input(text) for text in spec.inputs or ()] or list(fallback)
+
+    torch.manual_seed(spec.seed)
+    built = build(source, name, args, kwargs, spec.pretrained)
+    model, weights, notes = built.model, built.weights, []
+    while isinstance(model, nn.DataParallel):
+        model = model.module
+    is_detector = _is_detector(model)
+    wanted = wanted or ([_DETECTOR_IMAGE] if is_detector else list(built.example))
+    if not wanted:
+        raise UsageError(f"{name} has no default example: add one, such as --input 1x3x224x224")
+
+    if spec.checkpoint:
+        weights = "checkpoint"
+        notes += [
+            load_checkpoint(model, spec.checkpoint, spec.checkpoint_key, spec.trust_checkpoint)
+        ]
+    elif weights == "random":
+        flags = "--checkpoint" if source == "monai" else "--pretrained or --checkpoint"
+        notes += [f"the weights are random (seed {spec.seed}). For trained ones, add {flags}"]
+    elif weights == "constructor" and any(True for _ in model.parameters()):
+        notes += [f"no --checkpoint: the weights are random unless {name} loads its own"]
+
+    floats = (p for p in model.parameters() if p.is_floating_point())
+    like = next(floats, torch.empty(0))
+    generator = torch.Generator().manual_seed(spec.seed)
+    if is_detector:
+        slots, inputs = _detector_inputs(wanted, like, generator)
+    else:
+        slots, names = _assign(model, [item.name for item in wanted], constants)
+        examples = (make_example(item, like, generator) for item in wanted)
+        inputs = dict(zip(names, examples, strict=True))
+        if all(isinstance(slot[0], int) and len(slot) == 1 for slot in slots):
+            slots, names = map(list, zip(*sorted(zip(slots, names, strict=True)), strict=True))
+            inputs = {name: inputs[name] for name in names}
+    if not spec.inputs:
+        notes += [f"no --input: the example is {summarize(inputs)}"]
+
+    call = arrange(slots, list(inputs.values()))[0]
+    is_plain = is_detector or slots == [(i,) for i in range(len(slots))]
+    if constants or spec.outputs or not is_plain:
+        model, call = Adapter(model, slots, constants, spec.outputs or ()), tuple(inputs.values())
+    axes = _dynamic_axes(spec.dynamic, inputs, is_detector)
+    return Job(model.eval(), call, inputs, axes, weights, tuple(notes))
+
+
+def _is_detector(model: nn.Module) -> bool:
+    """Whether `model` takes a list of images, as torchvision's detectors and their kin do."""
+    from torchvision.models import detection
+
+    kinds = (detection.generalized_rcnn.GeneralizedRCNN, detection.RetinaNet, detection.FCOS)
+    return isinstance(model, (*kinds, detection.ssd.SSD))
+
+
+def _detector_inputs(
+    wanted: Sequence[InputSpec], like: torch.Tensor, generator: torch.Generator
+) -> tuple[list[Slot], dict[str, torch.Tensor]]:
+    images: list[tuple[str | None, torch.Tensor]] = []
+    for item in wanted:
+        item = dataclasses.replace(item, bounds=item.bounds or (0, 1))
+        tensor = make_example(item, like, generator)
+        batch = [image.clone() for image in tensor] if tensor.ndim == 4 else [tensor]
+        for i, image in enumerate(batch):
+            images += [(f"{item.name}{i}" if item.name and len(batch) > 1 else item.name, image)]
+    defaults = [f"image{i}" for i in range(len(images))] if len(images) > 1 else ["image"]
+    names = [name or default for (name, _), default in zip(images, defaults, strict=True)]
+    _refuse_repeats(names)
+    slots: list[Slot] = [(0, i) for i in range(len(images))]
+    return slots, {name: image for name, (_, image) in zip(names, images, strict=True)}
+
+
+def _dynamic_axes(
+    texts: Sequence[str] | None, inputs: dict[str, torch.Tensor], is_detector: bool
+) -> dict[str, dict[int, str]]:
+    shapes = {name: tuple(tensor.shape) for name, tensor in inputs.items()}
+    if not is_detector:
+        return parse_dynamic(texts or (), shapes)
+    axes = parse_dynamic(texts or ["height,width"], shapes)
+    if any(0 in of_input for of_input in axes.values()):
+        raise UsageError(
+            "a detector takes a list of 3xHxW images, so it has no batch axis. Give one --input"
+            " for each image, and --dynamic height,width"
+        )
+    if len(axes) > 1:  # The images of a list need not be of one size.
+        words = {1: "height", 2: "width"}
+        return {name: {axis: f"{name}_{words[axis]}" for axis in axes[name]} for name in axes}
+    return axes
+
+
+def _assign(
+    model: nn.Module, given: Sequence[str | None], constants: Collection[str]
+) -> tuple[list[Slot], list[str]]:
+    """For each input, its place in the call of `forward` and its name in the graph.
+
+    An input that is named after a parameter goes there. The others fill the free places in order.
+    """
+    signature = inspect.signature(model.forward)
+    parameters = signature.parameters
+    positional = [
+        name
+        for name, p in parameters.items()
+        if p.kind in (_Kind.POSITIONAL_ONLY, _Kind.POSITIONAL_OR_KEYWORD)
+    ]
+    keywords = [*positional, *(n for n, p in parameters.items() if p.kind == _Kind.KEYWORD_ONLY)]
+    kinds = {p.kind for p in parameters.values()}
+    paths = [name.split(".") if name else [""] for name in given]
+    taken = {*constants, *(path[0] for path in paths)}
+    free = itertools.chain(
+        (i for i, name in enumerate(positional) if name not in taken),
+        itertools.count(len(positional)),
+    )
+    places: dict[str | int, str | int] = {}
+    for index, (first, *_) in enumerate(paths):
+        if first in keywords:
+            places[first] = positional.index(first) if first in positional else first
+        elif (first or index) not in places:
+            place = next(free)
+            overflows = place >= len(positional) and _Kind.VAR_POSITIONAL not in kinds
+            to_kwargs = first and overflows and _Kind.VAR_KEYWORD in kinds
+            places[first or index] = first if to_kwargs else place
+
+    slots: list[Slot] = []
+    names = []
+    for index, (first, *inside) in enumerate(paths):
+        where = places[first or index]
+        name = first
+        if isinstance(where, int):
+            name = first or (positional[where] if where < len(positional) else f"input{where}")
+            if where < len(positional) and not set(range(where)) <= set(places.values()):
+                where = positional[where]  # An earlier parameter is a constant, or left out.
+        slots += [(where, *(int(key) if key.isdecimal() else key for key in inside))]
+        names += ["_".join([name, *inside])]
+    _refuse_repeats(names)
+    for short, long in itertools.permutations(slots, 2):
+        if long[: len(short)] == short:
+            raise UsageError(f"--input {names[slots.index(short)]} is given whole and in parts")
+
+    args, kwargs = arrange(slots, [torch.empty(0)] * len(slots))
+    try:
+        signature.bind(*args, **kwargs, **dict.fromkeys(constants))
+    except TypeError as error:
+        hints = "".join(suggestion(key, keywords) for key in constants if key not in keywords)
+        raise UsageError(
+            f"{type(model).__name__}.forward({', '.join(parameters)}): {error}. Tensors are given"
+            f" with --input, and other values with --forward-arg.{hints}"
+        ) from error
+    return slots, names
+
+
+def _refuse_repeats(names: Sequence[str]) -> None:
+    for name in names:
+        if names.count(name) > 1:
+            raise UsageError(f"two inputs are named {name!r}")

@@ -1,0 +1,163 @@
+"""What `export` and `verify` share: load the model, do the work, and print the report."""
+
+import contextlib
+import dataclasses
+import functools
+import logging
+import os
+import re
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+
+import exportable
+from exportable.cli import terminal
+from exportable.cli.options import option
+from exportable.cli.spec import ModelSpec
+from exportable.cli.terminal import UsageError
+from exportable.cli.values import InputSpec
+from exportable.codemod.files import write_atomically
+from exportable.findings import ExportError, Finding
+
+if TYPE_CHECKING:
+    from exportable.cli.loading import Job
+
+Progress = Callable[[str], None]
+_ERROR_LINES = 6
+_NOTE = re.compile(
+    r"exportable: (?P<file>[^\n]+?):(?P<line>\d+): (?P<message>.*?) \[(?P<code>[a-z-]+)\]"
+    r"(?:\n\s*|$)(?P<remedy>.*)",
+    re.DOTALL,
+)
+_print = functools.partial(option, "Report")
+
+
+@dataclasses.dataclass(frozen=True)
+class Printing:
+    as_json: Annotated[bool, _print("--json", help="Print the report as JSON.")] = False
+    file: Annotated[
+        Path | None,
+        _print("--report", metavar="FILE", help="Also write the report there, as JSON."),
+    ] = None
+    quiet: Annotated[bool, _print("--quiet", "-q", help="Show no progress.")] = False
+    verbose: Annotated[
+        bool, _print("--verbose", "-v", help="Show what the exporter prints and warns.")
+    ] = False
+
+
+def check_destinations(spec: ModelSpec, files: dict[str, Path | None], *read: Path) -> None:
+    """Fail now rather than after a long export, and never write over an input."""
+    used = {p.resolve() for p in (*read, spec.checkpoint, Path(spec.source_and_name()[0])) if p}
+    for flag, path in files.items():
+        if path is None:
+            continue
+        real = path.resolve()
+        if real.is_dir():
+            raise UsageError(f"{flag} {path} is a folder: name a file in it")
+        if real.exists() and not real.is_file():
+            raise UsageError(f"{flag} {path} is not a regular file")
+        if not real.parent.is_dir():
+            raise UsageError(f"{flag} {path}: there is no folder {path.parent}")
+        if not os.access(real.parent, os.W_OK):
+            raise UsageError(f"{flag} {path}: the folder {real.parent} is not writable")
+        if real in used:
+            raise UsageError(f"{flag} {path} would overwrite another file of this command")
+        used.add(real)
+
+
+def run(
+    spec: ModelSpec,
+    graph: Path,
+    work: Callable[["Job", Progress], "exportable.Report"],
+    printing: Printing,
+    example: Sequence[InputSpec] = (),
+) -> NoReturn:
+    """`example` stands in for --input."""
+    with terminal.steps(printing.quiet) as progress, _stdout_reserved(printing.verbose):
+        progress(f"loading {spec.model}")
+        from exportable.cli.loading import load
+
+        job = load(spec, example)
+        for note in job.notes:
+            terminal.tell("note", note)
+        try:
+            with contextlib.nullcontext() if printing.verbose else _hushed():
+                report = work(job, progress)
+        except UsageError:
+            raise
+        except Exception as error:
+            report = exportable.Report(str(graph), findings=_findings(job, error))
+
+    document = terminal.to_json(**report.to_dict() | {"model": spec.model, "weights": job.weights})
+    print(document if printing.as_json else report)
+    if printing.file:
+        try:
+            write_atomically(printing.file, f"{document}\n".encode())
+        except OSError as error:
+            raise UsageError(f"cannot write {printing.file}: {error.strerror}") from error
+    raise typer.Exit(0 if report.ok else 1)
+
+
+def _findings(job: "Job", error: Exception) -> list[Finding]:
+    """What an exception from the API says about the model. Raises UsageError if it is the call."""
+    findings = list(getattr(error, "findings", ()))
+    frames = traceback.walk_tb(error.__traceback__)
+    in_exporter = any(f.f_globals.get("__name__", "").startswith("torch.onnx") for f, _ in frames)
+    if not (findings or in_exporter):
+        if error.__cause__ is not None:
+            job.run()  # If the model rejects the example, this names the line.
+        if isinstance(error, (ExportError, ValueError, OSError)):
+            raise UsageError(str(error)) from error
+    terminal.show_traceback()
+    return findings or [_export_failure(error)]
+
+
+def _export_failure(error: BaseException) -> Finding:
+    """The exporter's root cause, at the line that `patched` names in its note on the exception."""
+    notes = "".join(getattr(error, "__notes__", ()))
+    while error.__cause__ is not None:
+        error = error.__cause__
+    lines = re.sub(r"\x1b\[[\d;]*m", "", terminal.describe(error)).splitlines()
+    cause = "\n  ".join([line.strip() for line in lines if line.strip()][:_ERROR_LINES])
+    remedy = f"Set {terminal.DEBUG_VARIABLE}=1 for the traceback."
+    if note := _NOTE.search(notes):
+        message, remedy = f"{note['message']}\n  {cause}", f"{note['remedy']} {remedy}".strip()
+        return Finding(note["code"], message, note["file"], int(note["line"]), remedy, "error")
+    return Finding("export-failed", cause + notes, remedy=remedy, severity="error")
+
+
+@contextlib.contextmanager
+def _stdout_reserved(verbose: bool) -> Iterator[None]:
+    """Keep standard output for the report. When the tracer fails, C++ prints its graph there."""
+    sys.stdout.flush()
+    real = os.dup(1)
+    try:
+        with open(os.devnull, "w", encoding="utf-8") as nowhere:
+            os.dup2(2 if verbose else nowhere.fileno(), 1)
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(real, 1)
+        os.close(real)
+
+
+@contextlib.contextmanager
+def _hushed() -> Iterator[None]:
+    """Drop the exporters' warnings, logs and partial graphs: the report says what matters."""
+    level = logging.root.manager.disable
+    with (
+        open(os.devnull, "w", encoding="utf-8") as nowhere,
+        contextlib.redirect_stdout(nowhere),
+        contextlib.redirect_stderr(nowhere),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        try:
+            logging.disable(logging.ERROR)
+            yield
+        finally:
+            logging.disable(level)

@@ -1,0 +1,124 @@
+"""The options that name a model and its example, shared by `export`, `verify` and the benchmark."""
+
+import dataclasses
+import functools
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from exportable.cli.options import option
+from exportable.cli.terminal import UsageError
+from exportable.cli.values import parse_input
+
+_model = functools.partial(option, "Model")
+_call = functools.partial(option, "Inputs and outputs")
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelSpec:
+    """A model and how to call it, as typed."""
+
+    model: Annotated[
+        str,
+        typer.Argument(
+            metavar="MODEL",
+            help="`torchvision:NAME`, `timm:NAME`, `monai:CLASS`, `package.module:callable` or"
+            " `path/file.py:callable`.",
+        ),
+    ]
+    arguments: Annotated[
+        list[str] | None,
+        _model(
+            "--arg",
+            "-a",
+            metavar="[KEY=]VALUE",
+            help="A constructor argument: a Python literal, or text. `args.depth=4` builds an"
+            " argparse-style namespace. Repeatable.",
+        ),
+    ] = None
+    pretrained: Annotated[
+        bool, _model("--pretrained", help="Download torchvision's or timm's trained weights.")
+    ] = False
+    checkpoint: Annotated[
+        Path | None,
+        _model("--checkpoint", "-c", help="Weights in a .pt, .pth, .ckpt or .safetensors file."),
+    ] = None
+    checkpoint_key: Annotated[
+        str | None,
+        _model(
+            metavar="KEY",
+            help="The part of the checkpoint to load, such as `params_ema` or"
+            " `state_dict.generator`.",
+        ),
+    ] = None
+    trust_checkpoint: Annotated[
+        bool,
+        _model("--trust-checkpoint", help="Unpickle any object. The file can then run any code."),
+    ] = False
+    seed: Annotated[int, _model(metavar="N", help="Seeds random weights and inputs.")] = 0
+    inputs: Annotated[
+        list[str] | None,
+        _call(
+            "--input",
+            "-i",
+            metavar="[NAME=]SHAPE",
+            help="An example input: `1x3x224x224`, `ids=1x128:int64:0..999`, or a .npy, .pt or"
+            " image file. Repeatable. torchvision and timm models have a default.",
+        ),
+    ] = None
+    dynamic: Annotated[
+        list[str] | None,
+        _call(
+            "--dynamic",
+            "-d",
+            metavar="[INPUT:]AXES",
+            help="Axes of any size: `batch,height,width`, `0,2,3` or `ids:1=length`. Repeatable."
+            " A detector's height and width are dynamic unless this says `none`.",
+        ),
+    ] = None
+    forward_arguments: Annotated[
+        list[str] | None,
+        _call(
+            "--forward-arg",
+            metavar="KEY=VALUE",
+            help="A keyword argument of `forward`, constant in the graph. Repeatable.",
+        ),
+    ] = None
+    outputs: Annotated[
+        list[str] | None,
+        _call(
+            "--select-output",
+            metavar="[NAME=]PATH",
+            help="Keep only this output: a key, an index, or a path such as `scales.0`."
+            " Repeatable.",
+        ),
+    ] = None
+
+    def __post_init__(self) -> None:
+        """Refuse what is plainly wrong before the seconds that importing torch takes."""
+        self.source_and_name()
+        if not 0 <= self.seed < 2**64:
+            raise UsageError("--seed must be from 0 to 2**64 - 1")
+        for text in self.inputs or ():
+            parse_input(text)
+        if self.checkpoint is None:
+            if self.checkpoint_key or self.trust_checkpoint:
+                raise UsageError("--checkpoint-key and --trust-checkpoint need --checkpoint")
+        elif self.pretrained:
+            raise UsageError("give either --pretrained or --checkpoint")
+        elif not self.checkpoint.is_file():
+            problem = "a folder, not a file" if self.checkpoint.is_dir() else "no such file"
+            raise UsageError(f"--checkpoint {self.checkpoint}: {problem}")
+
+    def source_and_name(self) -> tuple[str, str]:
+        """The parts of MODEL on each side of its colon. A path may hold colons too."""
+        source, _, name = self.model.partition(":")
+        if source not in ("torchvision", "timm", "monai"):
+            source, _, name = self.model.rpartition(":")
+        if not source or not name:
+            raise UsageError(
+                f"{self.model!r} does not name a model. Write torchvision:NAME, timm:NAME,"
+                " monai:CLASS, package.module:callable or path/file.py:callable"
+            )
+        return source, name
