@@ -1,0 +1,53 @@
+import os
+import re
+
+import pytest
+import torch
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["tracer", "dynamo"])
+def exporter(request):
+    return request.param
+
+
+@pytest.fixture
+def registry(monkeypatch):
+    """Forget, after the test, the patches that it registers."""
+    from exportable.engine import registry
+
+    registry.all_patches()
+    monkeypatch.setattr(registry, "_patches", dict(registry._patches))
+    return registry
+
+
+#: Tests that torch 2.9 can't pass, by a pattern in their names. docs/targets.md states each limit.
+_TORCH_2_9 = {
+    r"(free_functions|every_width).*dynamo|dynamo-(EX204|float32 would|conditional resize)": (
+        "dynamo can't slice, pad or resize by a size that the graph computes"
+    ),
+    r"dynamo-(EX202|cache with an early)|caches_neither.*dynamo": (
+        "dynamo refuses a forward that stores a tensor on its module"
+    ),
+    r"no_detections_serves.*dynamo-(rcnn|retinanet|fcos)|a_list_of_images_in": (
+        "dynamo can't convolve a map whose size the graph computes"
+    ),
+    r"test_(multi_head_attention|assignment|assignment_needs\w+|writes_through_views)\[dynamo": (
+        "dynamo assumes that no dynamic size is 1"
+    ),
+    r"box_functions_with_an_example": "torchvision's masks_to_boxes raises on an empty mask",
+}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items if torch.__version__ < "2.10" else ():
+        for pattern, reason in _TORCH_2_9.items():
+            if re.search(pattern, item.name):
+                item.add_marker(pytest.mark.xfail(reason=reason))

@@ -1,0 +1,137 @@
+"""Each private torch API that the project uses, and that it uses no others."""
+
+import ast
+import collections
+import re
+from pathlib import Path
+
+import torch
+from torch import nn
+
+import exportable
+from exportable import torch_internals as internals
+
+
+def test_trees():
+    tree = {"a": [1, (2,)], "b": 3}
+    leaves, structure = internals.tree_flatten(tree)
+    assert leaves == internals.tree_leaves(tree) == [1, 2, 3]
+    assert internals.tree_unflatten([2, 4, 6], structure) == internals.tree_map(
+        lambda n: 2 * n, tree
+    )
+    path, leaf = internals.tree_flatten_with_path(tree)[0][0]
+    assert (path[0].key, path[1].idx, leaf) == ("a", 0, 1)
+
+
+def test_uncompiled():
+    module = nn.Sequential(nn.ReLU())
+    assert internals.uncompiled(torch.compile(module)) is internals.uncompiled(module) is module
+
+
+def test_has_forward_hooks():
+    module = nn.ReLU()
+    for register in (module.register_forward_hook, module.register_forward_pre_hook):
+        assert not internals.has_forward_hooks(module)
+        with register(print):
+            assert internals.has_forward_hooks(module)
+
+
+def test_is_scripted_when_traced():
+    assert internals.is_scripted_when_traced(torch.jit.script_if_tracing(test_trees))
+    assert not internals.is_scripted_when_traced(test_trees)
+
+
+def test_symbols_and_guards():
+    seen, guards = {}, []
+
+    class Branches(nn.Module):
+        def forward(self, x):
+            size = x.shape[0]
+            seen.update(fake=internals.is_fake(x), example=internals.example_of(size))
+            seen.update(symbol=internals.symbol_of(size))
+            with internals.guards_reported(size, guards.append):
+                return x + 1 if size > 4 else x
+
+    x = torch.ones(6)
+    torch.export.export(Branches(), (x,), dynamic_shapes=({0: torch.export.Dim.AUTO},))
+    assert (seen["fake"], internals.is_fake(x), seen["example"]) == (True, False, 6)
+    assert [[bool(guard.subs({seen["symbol"]: n})) for n in (4, 5)] for guard in guards] == [
+        [False, True]
+    ]
+
+
+def test_no_other_module_names_a_private_part_of_torch():
+    private = re.compile(r"torch(\.\w+)*\.(_[A-Za-z]|experimental)")
+    root = Path(exportable.__file__).parent
+    files = {*root.rglob("*.py"), *(root / "patches").rglob("*.py")} - {Path(internals.__file__)}
+    offenders = set()
+    for file in files:
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom):
+                names = [f"{node.module}.{alias.name}" for alias in node.names]
+            elif isinstance(node, ast.Import):
+                names = [alias.name for alias in node.names]
+            else:
+                names = [ast.unparse(node)] if isinstance(node, ast.Attribute) else []
+            offenders |= {f"{file.name}: {name}" for name in names if private.match(name)}
+    assert len(files) > 50
+    assert not offenders
+
+
+def test_what_is_known_about_a_symbolic_size():
+    seen = {}
+
+    class Counts(nn.Module):
+        def forward(self, x):
+            found = x.nonzero()
+            count = found.shape[0]
+            seen["before"] = internals.surely(count >= 3)
+            internals.assume(count >= 3)
+            seen["after"] = internals.surely(count >= 3)
+            expression, _, examples = internals.symbolic_parts(2 * x.shape[0])
+            seen["example"] = expression.subs(examples)
+            with internals.on_real_tensors():
+                seen["real"] = torch.ones(2).sum().item()
+            return found
+
+    torch.export.export(Counts(), (torch.ones(6),), dynamic_shapes=({0: torch.export.Dim.AUTO},))
+    assert seen == {"before": False, "after": True, "example": 12, "real": 2.0}
+
+
+def test_hiding_from_the_tracer_and_rebinding():
+    def function(x):
+        y = x.relu()
+        assert internals.traced_value(y).node().kind() == "aten::relu"
+        with internals.paused():
+            assert not torch.jit.is_tracing()
+        with internals.untraced():
+            assert type(x.shape[0]) is int
+        internals.rebind(y, x * 3)
+        return y + 1
+
+    traced = torch.jit.trace(function, torch.ones(1), check_trace=False)
+    assert traced(torch.tensor([-2.0])).item() == -5
+
+
+def test_without_subclasses():
+    class Marked(torch.Tensor):
+        pass
+
+    x = torch.ones(1).as_subclass(Marked)
+    with internals.without_subclasses():
+        assert type(x + 1) is torch.Tensor
+    assert type(x + 1) is Marked
+
+
+def test_views_and_writes():
+    x = torch.ones(4)
+    assert internals.shares_memory(x, x[2:]) and not internals.shares_memory(x, x.clone())
+    before = internals.write_count(x)
+    x[2:].zero_()
+    assert internals.write_count(x) != before
+
+
+def test_copy_versions():
+    source, plain = nn.BatchNorm1d(1).state_dict(), collections.OrderedDict()
+    internals.copy_versions(source, plain)
+    assert plain._metadata[""]["version"] == 2
