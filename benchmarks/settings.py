@@ -1,0 +1,83 @@
+"""The graphs that are compared, and the options of a run."""
+
+import contextlib
+import dataclasses
+import importlib.metadata
+import os
+import platform
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from benchmarks.processes import Caps
+from exportable.cli.terminal import UsageError, suggestion
+from exportable.cli.values import split_commas
+
+EXPORTERS = ("tracer", "dynamo")
+PEERS = tuple(e + tool for tool in ("", "+onnxslim", "+onnxsim") for e in EXPORTERS)
+OURS = tuple(f"exportable-{exporter}" for exporter in EXPORTERS)
+_LIBRARIES = ("torch", "torchvision", "monai", "onnxruntime", "onnxscript", "onnxslim", "onnxsim")
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    peers: Annotated[str, typer.Option(help=f"`all`, `none`, or some of {', '.join(PEERS)}.")] = (
+        "all"
+    )
+    exporters: Annotated[str, typer.Option(help="The exporters for our graphs.")] = "tracer,dynamo"
+    target: Annotated[str, typer.Option(help="The target of our graphs.")] = "cpu"
+    opset: Annotated[int | None, typer.Option(help="By default, each exporter's own.")] = None
+    threads: Annotated[int, typer.Option(min=1, help="For torch and onnxruntime.")] = 1
+    repeats: Annotated[int, typer.Option(min=1, help="The fewest timed runs of a graph.")] = 3
+    min_seconds: Annotated[
+        float, typer.Option(min=0, help="Keep timing a model's graphs for this long.")
+    ] = 8
+    warmups: Annotated[int, typer.Option(min=1, help="Runs before a graph is timed.")] = 2
+    export_repeats: Annotated[
+        int, typer.Option(min=1, help="How often each graph is exported, and loaded.")
+    ] = 1
+    seconds: Annotated[float, typer.Option(min=0, help="The time cap of one step.")] = 300
+    gigabytes: Annotated[float, typer.Option(min=0, help="The memory cap of one process.")] = 8
+    resident_gigabytes: Annotated[
+        float, typer.Option(min=0, help="Graphs beyond this are loaded anew for each timed run.")
+    ] = 12
+    work: Annotated[
+        Path | None, typer.Option(help="A folder in which graphs and logs are kept.")
+    ] = None
+    reuse_peers: Annotated[
+        bool, typer.Option(help="Take the peers' graphs from `--work`. All are timed again.")
+    ] = False
+
+    def __post_init__(self) -> None:
+        if platform.system() != "Linux":
+            raise UsageError("the benchmark reads memory from /proc, so it needs Linux")
+        if self.reuse_peers and self.work is None:
+            raise UsageError("--reuse-peers needs --work")
+        for name in self.graphs:
+            if name not in (*PEERS, *OURS):
+                raise UsageError(f"no graph is named {name!r}.{suggestion(name, PEERS + OURS)}")
+
+    @property
+    def graphs(self) -> list[str]:
+        peers = {"all": PEERS, "none": ()}.get(self.peers, split_commas([self.peers]))
+        return [*peers, *(f"exportable-{name}" for name in split_commas([self.exporters]))]
+
+    @property
+    def caps(self) -> Caps:
+        return Caps(self.seconds, self.gigabytes)
+
+
+def machine() -> dict[str, Any]:
+    """The hardware and the versions that a result depends on."""
+    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    versions = {"python": platform.python_version()}
+    for name in _LIBRARIES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+    return {
+        "cpu": cpu[1] if cpu else platform.machine(),
+        "cores": len(os.sched_getaffinity(0)),
+        "versions": versions,
+    }

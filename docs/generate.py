@@ -1,0 +1,72 @@
+"""Rewrite the tables of patches, drop-ins, rules and ops. Run it after changing any of them."""
+
+import inspect
+import itertools
+import re
+from pathlib import Path
+
+from exportable import ops
+from exportable.codemod import RULES
+from exportable.engine.registry import all_patches
+from exportable.models.catalog import DROP_INS
+
+DOCS = Path(__file__).parent
+
+
+def patch_table(*, operators: bool) -> str:
+    patches = [
+        p for p in all_patches() if p.builtin and (".operators." in f".{p.name}") == operators
+    ]
+    lines = ["| Patch | What it prevents |", "|---|---|"]
+    for patch in sorted(patches, key=lambda patch: patch.name):
+        reason = patch.reason.replace("|", r"\|")
+        lines.append(f"| `{patch.name}` | {reason} |")
+    return "\n".join(lines)
+
+
+def drop_in_table() -> str:
+    lines = ["| In place of those in | Names |", "|---|---|"]
+    for home, names in itertools.groupby(DROP_INS, key=lambda name: DROP_INS[name][0]):
+        lines.append(f"| `{home}` | {', '.join(f'`{name}`' for name in names)} |")
+    return "\n".join(lines)
+
+
+def rule_table() -> str:
+    lines = ["| Code | Name | What it finds | Best fix | In memory |", "|---|---|---|---|---|"]
+    for rule in RULES.values():
+        fix = (rule.safety or "none") + ", on request" * rule.on_request
+        memory = "yes" if rule.in_memory else "no"
+        lines.append(f"| {rule.code} | {rule.name} | {rule.summary} | {fix} | {memory} |")
+    return "\n".join(lines)
+
+
+def ops_table() -> str:
+    lines = ["| Function | What it does |", "|---|---|"]
+    functions = [getattr(ops, name) for name in ops.__all__]
+    for function in sorted(functions, key=lambda f: (f.__module__, f.__name__)):
+        signature = inspect.signature(function)
+        bare = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+        summary = " ".join((inspect.getdoc(function) or "").partition("\n\n")[0].split())
+        lines.append(f"| `{function.__name__}{inspect.Signature(bare)}` | {summary} |")
+    return "\n".join(lines)
+
+
+def pages() -> dict[Path, str]:
+    """Each page as it should be."""
+    tables = {
+        "model patches": patch_table(operators=False),
+        "operator patches": patch_table(operators=True),
+        "drop-ins": drop_in_table(),
+        "rules": rule_table(),
+        "ops": ops_table(),
+    }
+    marked = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
+    return {
+        page: marked.sub(lambda m: f"{m[1]}{tables[m[2]]}\n{m[3]}", page.read_text("utf-8"))
+        for page in (DOCS / "models.md", DOCS / "rules.md", DOCS / "ops.md")
+    }
+
+
+if __name__ == "__main__":
+    for page, text in pages().items():
+        page.write_text(text, "utf-8")
