@@ -14,8 +14,9 @@ from exportable.ops.convolutions import (
     folded_channels,
 )
 from exportable.ops.onnx_nodes import if_fixed
-from exportable.ops.sizes import ceil_div, is_static, shape_of
+from exportable.ops.sizes import Size, ceil_div, is_static, shape_of
 from exportable.ops.trace import fixed
+from exportable.ops.winograd import POINTS, conv3d_winograd
 
 # Costs in multiply-adds of a blocked kernel, fitted to single layers on a core with AVX-512.
 _VECTOR = 16  # channels in a block
@@ -26,6 +27,8 @@ _UNFOLD_STRIDED = 26  # the same, when the values are not neighbours
 _COPY = 12  # moving a value in a Pad, Gather, Slice, Transpose or reorder
 _WORTHWHILE = 0.93  # of the cost of the 3-D kernel
 _MOST_FOLDED = 96  # channels: past this, folding frames into channels takes too much memory
+_MOST_PAIRS = 2**17  # of channels: past this, Winograd's larger weights take too much memory
+_POINT = Axis(1, 1, 1, 0, 0)
 
 
 def fastest_conv3d(
@@ -97,10 +100,17 @@ def _fastest(
 ) -> torch.Tensor | None:
     budget = _WORTHWHILE * _plain_cost(conv)
     block = min(_blocks(conv), key=lambda block: _frames_cost(conv, block))
-    frames_cost = _frames_cost(conv, block)
+    depth = fixed(x.shape[2])
+    points = min(POINTS, key=lambda points: _winograd_cost(conv, points, depth))
+    winograd_cost = _winograd_cost(conv, points, depth)
+    frames_cost = min(_frames_cost(conv, block), winograd_cost)
 
     def by_frames() -> torch.Tensor | None:
-        return conv3d_by_frames(x, weight, bias, conv, block) if frames_cost < budget else None
+        if frames_cost >= budget:
+            return None
+        if frames_cost == winograd_cost:
+            return conv3d_winograd(x, weight, bias, conv, points)
+        return conv3d_by_frames(x, weight, bias, conv, block)
 
     height = shape_of(x)[3]
     if isinstance(height, torch.SymInt):
@@ -140,6 +150,22 @@ def _frames_cost(conv: Conv3d, block: int) -> float:
         arithmetic = span * _conv2d_cost(conv, conv.inputs, conv.outputs)
     read = conv.inputs * conv.height.stride * conv.width.stride
     return arithmetic + _COPY * (read * (along.stride + 2 * span / frames) + 3 * conv.outputs)
+
+
+def _winograd_cost(conv: Conv3d, points: int, depth: Size) -> float:
+    along = conv.depth
+    step = points - along.reach
+    simple = conv.groups == along.stride == along.dilation == 1
+    if not simple or not 1 < step < points or conv.inputs * conv.outputs > _MOST_PAIRS:
+        return math.inf
+    frames = along.output(depth) if is_static(depth) else step
+    grouped = Conv3d(
+        points * conv.inputs, points * conv.outputs, points, _POINT, conv.height, conv.width
+    )
+    arithmetic = _conv2d_cost(grouped, grouped.inputs, grouped.outputs)
+    read = conv.inputs * conv.height.stride * conv.width.stride
+    copies = 5 * _COPY * points * (read + conv.outputs)
+    return (min(arithmetic, _plain_cost(grouped)) + copies) * ceil_div(frames, step) / frames
 
 
 def _stacked_cost(conv: Conv3d, height: int) -> float:

@@ -102,7 +102,7 @@ def conv3d_stacked(
         )
         taps, first = weight.select(3, row), bias if row == 0 else None
         size = (out_depth * out_pitch, out_width)
-        parts.append(_conv2d(image, taps, first, conv.groups, through_depth, conv.width, size))
+        parts.append(conv2d(image, taps, first, conv.groups, through_depth, conv.width, size))
     y = functools.reduce(operator.add, parts)
 
     y = (y.permute(0, 2, 3, 1) if last else y).reshape(-1, out_pitch, out_line)[:, :out_height]
@@ -153,7 +153,7 @@ def conv3d_by_frames(
         channel, step = (constant(n, torch.int64, x.device) for n in (channels, steps))
         frames = planes.index_select(1, (starts + (channel * padded_depth + step)).reshape(-1))
         frames = frames.reshape(-1, len(channels), height, width)
-        parts.append(_conv2d(frames, taps, bias, conv.groups, conv.height, conv.width, size))
+        parts.append(conv2d(frames, taps, bias, conv.groups, conv.height, conv.width, size))
         bias = None
     y = functools.reduce(operator.add, parts)
 
@@ -161,7 +161,12 @@ def conv3d_by_frames(
     y = y.reshape(-1, conv.outputs, blocks * block, *size)
     if block > 1 and not (is_static(out_depth) and out_depth % block == 0):
         y = y.narrow(2, 0, out_depth)
-    if is_channels_last(x):  # as eager does, so that the caller's `view` still works
+    return in_layout_of(x, y)
+
+
+def in_layout_of(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    """`y` laid out as torch lays out a convolution of `x`, so that the caller's `view` works."""
+    if is_channels_last(x):
         return y.permute(0, 2, 3, 4, 1).contiguous().permute(0, 4, 1, 2, 3)
     return y.contiguous()
 
@@ -182,7 +187,7 @@ def _folded(weight: torch.Tensor, conv: Conv3d, block: int) -> torch.Tensor:
     return weight.reshape(conv.outputs * block, -1, conv.height.kernel, conv.width.kernel)
 
 
-def _conv2d(
+def conv2d(
     x: torch.Tensor,
     weight: torch.Tensor,
     bias: torch.Tensor | None,

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from exportable.call import current_export
 from exportable.ops.onnx_nodes import can_emit, onnx_node
 from exportable.ops.sizes import Size, size_tensor
 from exportable.ops.trace import frozen
@@ -46,6 +47,15 @@ def cast(x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 def wide(dtype: torch.dtype) -> torch.dtype:
     """The type in which to compute positions and statistics for values of `dtype`."""
     return torch.promote_types(dtype, torch.float32)
+
+
+def clamped(index: torch.Tensor, last: Size) -> torch.Tensor:
+    """`index` kept between 0 and `last`."""
+    # Clip takes no integers before opset 12.
+    if (current_export().opset or 11) >= 12:
+        return index.clamp(size_tensor(0, index.device), size_tensor(last, index.device))
+    index = torch.where(index < 0, size_tensor(0, index.device), index)
+    return torch.where(index > last, size_tensor(last, index.device), index)
 
 
 def take(x: torch.Tensor, axis: int, index: torch.Tensor) -> torch.Tensor:

@@ -11,7 +11,8 @@ import torch
 import torch.nn.functional as F
 
 from exportable.call import current_export
-from exportable.ops.sizes import Size, ceil_div, is_static, shape_of, size_tensor
+from exportable.ops.indices import clamped
+from exportable.ops.sizes import ceil_div, is_static, shape_of
 from exportable.ops.window_tables import unfolded
 
 _BAND_ELEMENTS = 2**20
@@ -99,11 +100,11 @@ def distance_volume(
     table = torch.cat(costs, 2).reshape(batch, -1, height)  # a row for each (d, x) computed
 
     x = torch.arange(width, device=left.device)
-    d = _clamp(stride * x + offset - columns, reached - 1)
+    d = clamped(stride * x + offset - columns, reached - 1)
     rows = (d * width + x).flatten()
     if static:
         firsts = torch.arange(reached, device=left.device) // chunk * chunk
-        starts = ceil_div(_clamp(firsts - offset, reached), stride)
+        starts = ceil_div(clamped(firsts - offset, reached), stride)
         rows = rows - starts.cumsum(0).index_select(0, d.flatten())
     costs_by_column = table.index_select(1, rows.int())
     return costs_by_column.reshape(batch, disparities, width, height).transpose(2, 3)
@@ -137,7 +138,7 @@ def _warps(
 
     taps = {}
     for step in sorted({offset + side for offset in offsets for side in (0, 1)}):
-        inside = _clamp(column + step, width - 1)
+        inside = clamped(column + step, width - 1)
         taps[step] = image.gather(3, inside.expand_as(image))
         if zeros:
             taps[step] = taps[step] * (inside == column + step).to(image.dtype)
@@ -151,7 +152,7 @@ def matching_columns(
     """`[disparities, left's width]`: `stride * x + offset - d`, kept inside `right`."""
     x = torch.arange(shape_of(left)[3], device=left.device)
     d = unfolded(torch.arange(disparities, device=left.device)).unsqueeze(1)
-    return _clamp(stride * x + offset - d, shape_of(right)[3] - 1)
+    return clamped(stride * x + offset - d, shape_of(right)[3] - 1)
 
 
 def channel_sum(x: torch.Tensor) -> torch.Tensor:
@@ -220,14 +221,6 @@ def _in_view(left: torch.Tensor, disparities: int) -> torch.Tensor:
     """`[disparities, 1, width]`: whether `x - d` is a column."""
     x = torch.arange(shape_of(left)[3], device=left.device)
     return x >= torch.arange(disparities, device=left.device).reshape(-1, 1, 1)
-
-
-def _clamp(index: torch.Tensor, last: Size) -> torch.Tensor:
-    # Clip takes no integers before opset 12.
-    if (current_export().opset or 11) >= 12:
-        return index.clamp(size_tensor(0, index.device), size_tensor(last, index.device))
-    index = torch.where(index < 0, size_tensor(0, index.device), index)
-    return torch.where(index > last, size_tensor(last, index.device), index)
 
 
 def _check(first: torch.Tensor, second: torch.Tensor, **counts: int) -> None:

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import exportable
+from exportable.ops import winograd
 from exportable.ops.convolutions import Axis, Conv3d, conv3d_by_frames, conv3d_stacked
 from support import BATCH, VOLUME, assert_exports, export
 
@@ -35,8 +36,9 @@ def random_layer(rng):
     return (x, weight, bias, conv), F.conv3d(padded, weight, bias, strides, 0, dilations, groups)
 
 
-def test_every_form_equals_torch():
-    rng, stacked = random.Random(0), 0
+def test_every_form_equals_torch(monkeypatch):
+    monkeypatch.setattr(winograd, "_SLAB_VALUES", 200)
+    rng, stacked, tiled = random.Random(0), 0, 0
     for _ in range(400):
         layer, expected = random_layer(rng)
         x, conv = layer[0], layer[3]
@@ -45,9 +47,24 @@ def test_every_form_equals_torch():
         if conv.pitch(x.shape[3]):
             stacked += 1
             results.append(conv3d_stacked(*layer))
+        if conv.groups == conv.depth.stride == conv.depth.dilation == 1:
+            tiled += 1
+            results += [winograd.conv3d_winograd(*layer, points) for points in winograd.POINTS]
         for result in results:
             torch.testing.assert_close(result, expected, rtol=1e-4, atol=1e-4)
-    assert stacked > 50
+    assert stacked > 50 and tiled > 50
+
+
+def test_slabs_with_any_batch_keep_the_rounding_error_small(exporter, monkeypatch):
+    monkeypatch.setattr(winograd, "_SLAB_VALUES", 2**14)
+    layer, shape = nn.Conv3d(32, 32, 3, padding=1), (32, 23, 8, 8)
+    opset = 11 if exporter == "tracer" else None
+    others = [(1, *shape), torch.rand(3, *shape) + 100]
+    graph = assert_exports(
+        layer, (2, *shape), exporter, BATCH, others, 2e-5, target="cpu", opset=opset
+    )
+    groups = [a.i for node in graph.proto.graph.node for a in node.attribute if a.name == "group"]
+    assert groups == [8] * (4 if exporter == "dynamo" else 1)
 
 
 class Layers(nn.Module):
