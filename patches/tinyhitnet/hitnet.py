@@ -9,6 +9,7 @@ from torch import nn
 
 import exportable
 from exportable.ops import conv_same, distance_volume, stereo
+from exportable.ops.plain_nodes import zero_padded
 from exportable.ops.sizes import is_static, shape_of, size_tensor
 from exportable.ops.trace import example_size
 from exportable.patches._modules import runs_as
@@ -204,8 +205,7 @@ def _best_matches(
     disparity = costs.argmin(1, keepdim=True)
     lowest = costs.gather(1, disparity)
     descriptor = describe(torch.cat([lowest, left if context is None else context], 1))
-    level = torch.zeros_like(lowest)
-    return torch.cat([disparity.to(costs.dtype), level, level, descriptor], 1), costs
+    return torch.cat([zero_padded(disparity.to(costs.dtype), 1, 0, 2), descriptor], 1), costs
 
 
 def _on_both(layers: nn.Module, first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
