@@ -7,6 +7,9 @@ import torch.nn.functional as F
 
 from exportable.call import ExportCall
 from exportable.ops.conv3d_choice import fastest_conv3d
+from exportable.ops.onnx_nodes import can_emit, onnx_node
+from exportable.ops.sizes import is_static
+from exportable.ops.trace import fixed
 
 from ._support import operator_patch
 
@@ -44,3 +47,28 @@ def prelu(input: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     if input.dim() != 5 or weight.dim() > 1 or not input.dtype == weight.dtype == torch.float32:
         return NotImplemented
     return input.clamp(max=0) * weight.reshape(-1, 1, 1, 1) + input.relu()
+
+
+@operator_patch("group_norm3d", F.group_norm, when=lambda call: _for_cpu(call) and not call.ragged)
+def group_norm(
+    input: torch.Tensor,
+    num_groups: int,
+    weight: torch.Tensor | None = None,
+    bias: torch.Tensor | None = None,
+    eps: float = 1e-5,
+) -> torch.Tensor:
+    """With one channel a group, group norm exports as three passes where instance norm is one.
+
+    Only for `target="cpu"`, and only for float32 volumes.
+    """
+    if weight is None or bias is None or input.dim() != 5 or input.dtype != torch.float32:
+        return NotImplemented
+    if not (can_emit() and is_static(num_groups) and num_groups == fixed(weight.shape[0])):
+        return NotImplemented
+    return onnx_node(
+        "InstanceNormalization",
+        [input, weight, bias],
+        {"epsilon": float(eps)},
+        shape=input.shape,
+        compute=lambda x, weight, bias: F.group_norm(x, num_groups, weight, bias, eps),
+    )

@@ -8,7 +8,7 @@ from torch import nn
 import exportable
 from exportable.ops import winograd
 from exportable.ops.convolutions import Axis, Conv3d, conv3d_by_frames, conv3d_stacked
-from support import BATCH, VOLUME, assert_exports, export
+from support import BATCH, VOLUME, assert_exports, export, randomized
 
 EXAMPLE = (2, 16, 6, 16, 7)
 
@@ -158,3 +158,10 @@ def test_prelu_on_volumes(slopes, exporter):
     nn.init.normal_(layer.weight, std=2)
     graph = assert_exports(layer, EXAMPLE, exporter, VOLUME, [(1, 16, 1, 3, 2)], target="cpu")
     assert "PRelu" not in graph.ops
+
+
+@pytest.mark.parametrize("groups", [16, 4])
+def test_group_norm_on_volumes(groups, exporter):
+    layer = randomized(nn.GroupNorm(groups, 16, eps=0.1))
+    graph = assert_exports(layer, EXAMPLE, exporter, VOLUME, [(1, 16, 1, 3, 2)], target="cpu")
+    assert (list(graph.ops) == ["InstanceNormalization"]) == (groups == 16)
