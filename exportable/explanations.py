@@ -152,6 +152,10 @@ EXPLANATIONS = {
         "A module was in training mode during the export. Dynamo then keeps Dropout and batch"
         " statistics, while the tracer drops them. Call `model.eval()` first."
     ),
+    "unsupported-argument": (
+        "An operator was called with an argument that the exporter is known to get wrong, and that"
+        " its patch can't handle. The finding says what to write instead."
+    ),
     "unverified-axis": (
         "An axis is dynamic in the graph, but the model rejected every other size that was tried."
         " Name one that it accepts, with `shapes=` or `--also-at`."

@@ -51,7 +51,7 @@ def operator_patch(
 ) -> Callable[[F], F]:
     """Register `operators.NAME`, for the calls that fit the decorated function's signature.
 
-    Other calls (`out=`, quantized or sparse tensors, and complex ones unless asked for) go to the
+    Other calls (quantized or sparse tensors; `out=` and complex ones unless asked for) go to the
     original. A function whose first parameter is `operator` is given the target that was called.
     """
 
@@ -73,7 +73,7 @@ def operator_patch(
             if not spec.varkw:
                 kwargs = {_NUMPY_NAMES.get(key, key): value for key, value in kwargs.items()}
             if (
-                "out" in kwargs
+                ("out" in kwargs and "out" not in keywords)
                 or (not spec.varkw and any(key not in keywords for key in kwargs))
                 or (not spec.varargs and len(args) > len(spec.args))
                 or any(key not in kwargs for key in required[len(args) :])
@@ -87,6 +87,12 @@ def operator_patch(
         return function
 
     return register
+
+
+def known_wrong(message: str, remedy: str) -> Any:
+    """Leave a call to the exporter, which is known to get it wrong, and tell the user."""
+    exportable.report("unsupported-argument", message, remedy)
+    return NotImplemented
 
 
 def _is_ordinary(x: torch.Tensor, complex: bool) -> bool:

@@ -10,7 +10,7 @@ from exportable.ops.indices import all_static, per_axis
 from exportable.ops.resampling import TAPS, resize, resize_rounds_alike, scaled_size
 from exportable.ops.sizes import shape_of
 
-from ._support import operator_patch, tracer
+from ._support import known_wrong, operator_patch, tracer
 
 _RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "lanczos": 2, "trilinear": 3}
 
@@ -34,11 +34,15 @@ def interpolate(
     rank = input.ndim - 2
     given = per_axis(scale_factor if size is None else size, rank)
     blends = mode in _RANKS
+    if blends and not input.is_floating_point():
+        return known_wrong(
+            f"a {mode} resize of {input.dtype} rounds otherwise in the graph, or fails there",
+            "Convert to float before resizing.",
+        )
     if (
         (size is None) == (scale_factor is None)
         or not (1 <= rank <= 3 and len(given) == rank == _RANKS.get(mode, rank))
         or not (mode in TAPS or mode == "area")
-        or (blends and not input.is_floating_point())
         or (align_corners is not None and not blends)
         or (antialias and _RANKS.get(mode) != 2)
         or (mode == "lanczos" and (align_corners or not antialias))

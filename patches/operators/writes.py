@@ -11,13 +11,17 @@ from torch import Tensor
 from exportable.call import ExportCall
 from exportable.ops import views
 from exportable.ops.assignment import assigned, parse_key
+from exportable.ops.trace import example_size
 from exportable.torch_internals import shares_memory
 
-from ._support import dynamo, name_of, named, operator_patch, tracer
+from ._support import dynamo, known_wrong, name_of, named, operator_patch, tracer
 
-_RESHAPES = "flatten ravel reshape reshape_as squeeze unflatten unsqueeze view view_as"
-_PARTS = "T __getitem__ diagonal mT movedim narrow permute select swapaxes t transpose"
-_PIECES = "chunk split split_with_sizes tensor_split unbind"
+_RESHAPES = "detach flatten ravel reshape reshape_as squeeze unflatten unsqueeze view view_as"
+_PARTS = (
+    "T __getitem__ as_strided diagonal mT moveaxis movedim narrow permute select swapaxes"
+    " swapdims t transpose"
+)
+_PIECES = "chunk dsplit hsplit split split_with_sizes tensor_split unbind vsplit"
 # These change a tensor's shape, storage or flags, and none of its values.
 _NO_WRITES = (
     "apply_ as_strided_ detach_ map2_ map_ rename_ requires_grad_ resize_ resize_as_ set_"
@@ -32,6 +36,12 @@ _IN_PLACE = " ".join(
 _AUGMENTED = "__iand__ __idiv__ __imod__ __ior__ __ipow__ __itruediv__ __ixor__"
 _ACTIVATIONS = (
     "celu elu hardsigmoid hardswish hardtanh leaky_relu mish relu relu6 selu silu threshold"
+    " elu_ hardtanh_ leaky_relu_"
+)
+_WITH_OUT = (
+    "abs add addcdiv addcmul addmm baddbmm bmm cat clamp clip concat cos cumsum div exp gather"
+    " index_select lerp log matmul maximum mean minimum mm mul neg pow rsqrt sigmoid sin sqrt"
+    " square stack sub sum tanh where"
 )
 
 
@@ -52,6 +62,11 @@ def assignment(input: Tensor, key: Any, value: Any) -> Any:
     if views.is_view(value, input, key):  # the end of `x[key] += ...`, which is already recorded
         return None
     items = parse_key(input, key)
+    if tracer() and any(type(item) is bool for item in (key if type(key) is tuple else [key])):
+        return known_wrong(
+            "the tracer loses an assignment with True or False as an index",
+            "Assign under an `if`, without that index.",
+        )
     is_number = isinstance(value, (int, float, torch.SymInt, torch.SymFloat))
     if not items or not (is_number or isinstance(value, Tensor)):
         return NotImplemented
@@ -100,3 +115,16 @@ def write_through_view(operator: Any, input: Any, *args: Any, **kwargs: Any) -> 
     else:
         views.write(input, operator(input.clone(), *args, **kwargs))
     return input
+
+
+@operator_patch("out", *named(_WITH_OUT, torch), when=_views_matter)
+def write_to_out(operator: Any, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+    """The tracer refuses `out=`, and loses the write if `out` is a view or has views."""
+    if not isinstance(out, Tensor):
+        return NotImplemented
+    result = operator(*args, **kwargs).to(out.dtype)
+    read = example_size if tracer() else str
+    if list(map(read, result.shape)) != list(map(read, out.shape)):
+        return NotImplemented
+    views.write(out, result)
+    return out

@@ -4,8 +4,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import exportable
 from exportable.ops import resampling
-from support import IMAGE
+from support import IMAGE, Apply, export
 
 EXAMPLE = (2, 2, 8, 12)
 OTHERS = [(1, 2, 2, 3), (1, 2, 7, 9), (3, 2, 13, 10), (1, 2, 5, 5), (1, 2, 31, 50)]
@@ -113,3 +114,10 @@ def test_grids(check):
         ),
     }
     check(variants, EXAMPLE, IMAGE, [(1, 2, 1, n) for n in range(1, 40)] + OTHERS)
+
+
+def test_blending_integers_is_reported(exporter):
+    model = Apply(lambda x: F.interpolate(x, (3, 4), mode="bilinear"))
+    image = torch.randint(256, (1, 3, 8, 9), dtype=torch.uint8)
+    with pytest.raises(exportable.ExportError, match=r"test_resampling.py:\d+: .*uint8"):
+        export(model, image, exporter, diagnose=False, strict=True)

@@ -5,8 +5,9 @@ import torch
 import torch.nn.functional as F
 from numpy import s_ as s
 
+import exportable
 from exportable.ops.assignment import assigned, parse_key
-from support import IMAGE
+from support import IMAGE, Apply, export
 
 EXAMPLE = (2, 4, 8, 12)
 OTHERS = [(1, 4, 1, 2), (3, 4, 13, 7)]
@@ -103,10 +104,20 @@ def test_writes_through_views(check, target):
         "permuted": lambda y: y.permute(0, 2, 3, 1)[..., 2].mul_(3),
         "narrowed": lambda y: y.narrow(1, 1, 1).copy_(y[:, :1] + 1),
         "activation": lambda y: F.relu(y[0], inplace=True),
+        "activation_": lambda y: F.leaky_relu_(y[:, 1:]),
+        "detached": lambda y: y.detach()[:, :2].zero_(),
+        "out, a view": lambda y: torch.add(y[:, :1], 1, out=y[:, 3:]),
+        "out, the base": lambda y: torch.exp(y / 4, out=y),
     }
     variants = {name: after(write) for name, write in writes.items()}
     graph = check(variants, EXAMPLE, IMAGE, OTHERS, target=target)
     assert not (target == "tensorrt" and graph.ops["ScatterND"])
+
+
+def test_an_index_that_the_tracer_loses_is_reported():
+    with pytest.raises(exportable.ExportError, match=r"test_writes.py:\d+: .*True or False"):
+        model = Apply(put(lambda x: True, lambda x: 1))
+        export(model, EXAMPLE, "tracer", diagnose=False, strict=True)
 
 
 def test_a_write_whose_base_is_not_used_again_needs_no_patch(assert_stock):
