@@ -60,6 +60,11 @@ CASES = {
     "mvit_v2_s": Case("mvit_v2_s", "torchvision:mvit_v2_s"),
     "hitnet_180": _hitnet("180x320"),
     "swin_unetr_96": _swin_unetr(96),
+    "swin_unetr_default": dataclasses.replace(
+        _swin_unetr(96, target="onnxruntime", peers="dynamo", exporters="dynamo"),
+        title="SwinUNETR, 96³, default target",
+        series=None,
+    ),
     "unet": Case(
         "UNet, 96³",
         "monai:UNet",
