@@ -31,8 +31,9 @@ def conv3d(
     """onnxruntime's CPU provider has blocked kernels for 2-D convolutions, but not for 3-D ones.
 
     Only for `target="cpu"`, and only for float32 layers where the 2-D form is expected to be
-    faster. In layers with few channels, a NaN or an infinity in the input can reach a few more
-    frames of the output than it does in torch.
+    faster. Most take Winograd's algorithm along the depth, with under half the multiplications.
+    Its rounding error follows the largest values within eight frames, and a NaN or an infinity in
+    the input can reach that many frames of the output.
     """
     y = fastest_conv3d(input, weight, bias, stride, padding, dilation, groups)
     return NotImplemented if y is None else y
