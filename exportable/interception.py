@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from exportable.call import ExportCall
 from exportable.diagnosis.dynamo_watch import DynamoWatch
 from exportable.diagnosis.failure import explain
 from exportable.diagnosis.probe import Probe
@@ -150,16 +151,28 @@ class _Export:
     def _traced(self, args: Any, kwargs: Any) -> Any:
         request, session = self._request, self._session
         keywords = request.options | {"kwargs": kwargs}
+        call = request.call(self._options.target)
         with (
             assigned(sessions=()),
             session.open(),
-            session.tracing(request.call(self._options.target), self._watch.start),
+            session.tracing(call, self._watch.start),
+            _plain_convolutions(call),
             warnings.catch_warnings(),
         ):
             warnings.filterwarnings(
                 "ignore", category=torch.jit.TracerWarning, module=r"exportable\."
             )
             return original(_stock_export())(request.model, args, request.file, **keywords)
+
+
+@contextlib.contextmanager
+def _plain_convolutions(call: ExportCall) -> Iterator[None]:
+    """Torch 2.9 picks a convolution's kernel by its size, and fails if the graph computes that."""
+    with contextlib.ExitStack() as stack:
+        if call.exporter == "dynamo" and call.dynamic and torch.__version__ < "2.14":
+            stack.enter_context(torch.backends.mkldnn.flags(enabled=False, allow_tf32=None))
+            stack.enter_context(torch.backends.nnpack.flags(enabled=False))
+        yield
 
 
 def _training_finding(request: Request) -> Finding:

@@ -4,8 +4,18 @@ import re
 import pytest
 import torch
 
+import support
+
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", help="export the patches' test models from here")
+
+
+def pytest_configure(config):
+    support.DEVICE = config.getoption("device")
 
 
 @pytest.fixture(autouse=True)
@@ -35,9 +45,6 @@ _TORCH_2_9 = {
     ),
     r"dynamo-(EX202|cache with an early)|caches_neither.*dynamo": (
         "dynamo refuses a forward that stores a tensor on its module"
-    ),
-    r"no_detections_serves.*dynamo-(rcnn|retinanet|fcos)|a_list_of_images_in": (
-        "dynamo can't convolve a map whose size the graph computes"
     ),
     r"test_(multi_head_attention|assignment|assignment_needs\w+|writes_through_views)\[dynamo": (
         "dynamo assumes that no dynamic size is 1"

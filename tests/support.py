@@ -10,9 +10,13 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 import torch
 
 import exportable
+
+#: Where `export` puts the model and the example. `pytest --device` sets it.
+DEVICE = "cpu"
 
 BATCH = {0: "batch"}
 SEQUENCE = {0: "batch", 1: "length"}
@@ -100,6 +104,18 @@ class Graph:
             np.testing.assert_allclose(a, b, rtol=0, atol=tolerance * scale)
 
 
+def on_device(model, example):
+    """Copies on `DEVICE`. Skips the test if the unpatched model can't run there."""
+    if DEVICE == "cpu":
+        return model, example
+    example = tuple(x.to(DEVICE) for x in example)
+    try:
+        copy.deepcopy(model).to(DEVICE)(*(x.clone() for x in example))
+    except (RuntimeError, TypeError) as error:
+        pytest.skip(f"the model itself does not run on {DEVICE}: {error}")
+    return copy.deepcopy(model).to(DEVICE), example
+
+
 def export(
     model, example, exporter, dynamic=None, *, patch=True, opset=None, dims=False, **options
 ):
@@ -108,7 +124,7 @@ def export(
     `dynamic` is one `{axis: name}` for all inputs, or a list with one for each. `dims` passes it
     as `dynamic_shapes`. With `patch=False` this is the stock exporter.
     """
-    example = tensors(example)
+    model, example = on_device(model, tensors(example))
     names = [f"input{i}" for i in range(len(example))]
     axes = dynamic if isinstance(dynamic, list) else [dynamic] * len(example)
     keywords = {}
