@@ -127,10 +127,7 @@ def conv3d_by_frames(
     out_depth = along.output(depth)
     size = (conv.height.output(height), conv.width.output(width))
     spare = max(block - 1, 0) * along.stride
-    padded_depth = depth + (along.before + along.after + spare)
-    planes = x.reshape(-1, depth, height * width)
-    planes = zero_padded(planes, 1, along.before, along.after + spare)
-    planes = planes.reshape(-1, conv.inputs * padded_depth, height * width)
+    planes, padded_depth = padded_planes(x, along.before, along.after + spare)
 
     # For each 2-D convolution: its weights, and the plane that each of its channels reads first.
     steps = np.arange(0, along.reach + spare + 1, along.dilation)
@@ -162,6 +159,14 @@ def conv3d_by_frames(
     if block > 1 and not (is_static(out_depth) and out_depth % block == 0):
         y = y.narrow(2, 0, out_depth)
     return in_layout_of(x, y)
+
+
+def padded_planes(x: torch.Tensor, before: int, after: int) -> tuple[torch.Tensor, Size]:
+    """`x` with frames of zeros added, as `(batch, channels * depth, area)`, and that depth."""
+    _, channels, depth, height, width = shape_of(x)
+    planes = zero_padded(x.reshape(-1, depth, height * width), 1, before, after)
+    depth = depth + (before + after)
+    return planes.reshape(-1, fixed(channels) * depth, height * width), depth
 
 
 def in_layout_of(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:

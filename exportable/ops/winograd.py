@@ -14,8 +14,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from exportable.ops.convolutions import Conv3d, conv2d, in_layout_of
-from exportable.ops.indices import clamped, operand
+from exportable.ops.convolutions import Conv3d, conv2d, in_layout_of, padded_planes
 from exportable.ops.plain_nodes import constant
 from exportable.ops.sizes import Size, ceil_div, is_static, shape_of
 
@@ -43,11 +42,8 @@ def conv3d_winograd(
         bias = (constant(np.eye(points)[:, 1:2], x.dtype, x.device) * bias).reshape(-1)
     unmix = constant(to_frames, x.dtype, x.device)
 
-    planes = x.reshape(-1, conv.inputs * depth, height * width)
     slabs = []
-    for tiles, index, mix in _slabs(x, conv, points):
-        frames = planes.index_select(1, index)
-        frames = mix @ frames.reshape(-1, tiles, points, conv.inputs * height * width)
+    for tiles, frames in (_slabs if is_static(depth) else _whole)(x, conv, points):
         frames = frames.reshape(-1, points * conv.inputs, height, width)
         y = conv2d(frames, taps, bias, points, conv.height, conv.width, size)
         y = unmix @ y.reshape(-1, points, conv.outputs * size[0] * size[1])
@@ -58,36 +54,38 @@ def conv3d_winograd(
     return in_layout_of(x, y)
 
 
-def _slabs(
-    x: torch.Tensor, conv: Conv3d, points: int
-) -> Iterator[tuple[Size, torch.Tensor, torch.Tensor]]:
-    """For each slab: its number of tiles, the planes of `x` that they read, and each tile's mix.
+def _slabs(x: torch.Tensor, conv: Conv3d, points: int) -> Iterator[tuple[Size, torch.Tensor]]:
+    """For each slab of a fixed depth: its number of tiles, and their mixed frames.
 
     A frame of the padding is read as the nearest real one, and mixed in with a factor of zero.
     """
     _, _, depth, height, width = shape_of(x)
     step = points - conv.depth.reach
     tiles = ceil_div(conv.depth.output(depth), step)
-    offsets = np.arange(points) - conv.depth.before
-    channels, to_points = np.arange(conv.inputs), _transforms(points, conv.depth.kernel)[0]
-    if not is_static(depth):
-        starts = torch.arange(tiles, device=x.device)[:, None] * step
-        wanted = starts + constant(offsets, torch.int64, x.device)
-        read = clamped(wanted, depth - 1)
-        index = read[:, :, None] + constant(channels, torch.int64, x.device) * operand(depth, x)
-        real = (read == wanted)[:, None].to(x.dtype)
-        yield tiles, index.reshape(-1), constant(to_points, x.dtype, x.device) * real
-        return
     values = tiles * points * max(conv.inputs, conv.outputs)
     count = ceil_div(values * height * width, _SLAB_VALUES) if is_static(height, width) else 1
+    planes = x.reshape(-1, conv.inputs * depth, height * width)
     for slab in np.array_split(np.arange(tiles), min(count, tiles, _MOST_SLABS)):
-        frames = slab[:, None] * step + offsets
-        nearest = frames.clip(0, depth - 1)
-        yield (
-            len(slab),
-            constant((nearest[:, :, None] + channels * depth).ravel(), torch.int32, x.device),
-            constant(to_points * (nearest == frames)[:, None], x.dtype, x.device),
-        )
+        wanted = slab[:, None] * step + np.arange(points) - conv.depth.before
+        nearest = wanted.clip(0, depth - 1)
+        index = nearest[:, :, None] + np.arange(conv.inputs) * depth
+        frames = planes.index_select(1, constant(index.ravel(), torch.int32, x.device))
+        frames = frames.reshape(-1, len(slab), points, conv.inputs * height * width)
+        mix = _transforms(points, conv.depth.kernel)[0] * (nearest == wanted)[:, None]
+        yield len(slab), constant(mix, x.dtype, x.device) @ frames
+
+
+def _whole(x: torch.Tensor, conv: Conv3d, points: int) -> Iterator[tuple[Size, torch.Tensor]]:
+    """As `_slabs`, but one slab of any depth."""
+    step = points - conv.depth.reach
+    tiles = ceil_div(conv.depth.output(shape_of(x)[2]), step)
+    planes, depth = padded_planes(x, conv.depth.before, conv.depth.after + step - 1)
+    offsets = torch.arange(points, device=x.device)[:, None]
+    offsets = offsets + torch.arange(conv.inputs, device=x.device) * depth
+    index = torch.arange(tiles, device=x.device)[:, None] * step + offsets.reshape(-1)
+    frames = planes.index_select(1, index.reshape(-1))
+    frames = frames.reshape(-1, points, conv.inputs * shape_of(planes)[2])
+    yield tiles, constant(_transforms(points, conv.depth.kernel)[0], x.dtype, x.device) @ frames
 
 
 @functools.cache
