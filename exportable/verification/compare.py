@@ -156,11 +156,15 @@ class Comparison:
     def _follow_from_flips(self, wrong: Sequence[int]) -> bool:
         """Whether what is unexplained may be decisions that other flips turned in their turn.
 
-        No run has just the graph's flips, so a few such values remain, in places that did move.
+        No run has just the graph's flips, so a few such values remain: in places that did move, or
+        barely over the limit, where the effect of a flip fades out.
         """
         places = {i: self._unexplained(i) for i in wrong}
-        moved = all(i in self.moved and self.moved[i][where].all() for i, where in places.items())
-        return moved and sum(where.sum() for where in places.values()) < _KNOCK_ON * self.flipped
+        near = all(
+            ((self.moved.get(i, 0) > 0) | (self.errors[i] < 2 * self.limits[i]))[where].all()
+            for i, where in places.items()
+        )
+        return near and sum(where.sum() for where in places.values()) < _KNOCK_ON * self.flipped
 
     def fault(self) -> str | None:
         """What is wrong, given the runs admitted so far."""

@@ -167,15 +167,25 @@ def test_outputs_that_are_empty_or_all_nan_prove_little(judged):
     assert set(judged(lambda x: (-x).log(), lambda x: (-x).log(), x).doubts) == {"not-finite"}
 
 
-@pytest.mark.parametrize(("place", "count", "ok"), [(0, 1, True), (0, 9, False), (1500, 1, False)])
-def test_a_flip_may_turn_a_few_more_where_the_model_moved(place, count, ok):
+@pytest.mark.parametrize(
+    ("place", "count", "error", "ok"),
+    [
+        (0, 1, 5, True),
+        (0, 9, 5, False),
+        (1500, 1, 5, False),
+        (1500, 1, 0.0015, True),
+        (1500, 1, 0.003, False),
+        (1500, 9, 0.0015, False),
+    ],
+)
+def test_a_flip_may_turn_a_few_more_where_the_model_moved(place, count, error, ok):
     from exportable.verification.compare import Comparison
     from exportable.verification.example import Leaf
 
     expected = np.ones(2000, np.float32)
     turned = expected + 0.1 * (np.arange(2000) < 1000).astype(np.float32)
     got = turned.copy()
-    got[place : place + count] += 5
+    got[place : place + count] += error
     comparison = Comparison([Leaf((), expected)], [got], 1e-3)
     comparison.admit([Leaf((), turned)])
     assert (comparison.fault() is None) == ok
