@@ -33,10 +33,10 @@ def operand(size: Size, like: torch.Tensor) -> Size:
 
 
 def as_scalar(value: Any, dtype: torch.dtype, device: torch.device | None) -> torch.Tensor:
-    """A plain, traced or symbolic number as a 0-d tensor."""
+    """A plain, traced or symbolic number as a 0-d tensor, by default on the CPU."""
     if isinstance(value, torch.Tensor):
-        return (value.reshape(()) if value.ndim else value).to(device=device, dtype=dtype)
-    return torch.scalar_tensor(value, dtype=dtype, device=device)
+        return (value.reshape(()) if value.ndim else value).to(device=device or "cpu", dtype=dtype)
+    return torch.scalar_tensor(value, dtype=dtype, device=device or "cpu")
 
 
 def cast(x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:

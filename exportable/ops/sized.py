@@ -33,9 +33,11 @@ def tensor(data: Any, dtype: torch.dtype | None = None, device: Any = None) -> t
             part = size_tensor(part)
         elif isinstance(part, (torch.SymFloat, TracedFloat)):
             part = TracedFloat.of(part).tensor.reshape(())
-        return part.detach().to(dtype) if torch.is_tensor(part) else torch.tensor(part, dtype=dtype)
+        if torch.is_tensor(part):
+            return part.detach().to(device or "cpu", dtype)
+        return torch.tensor(part, dtype=dtype, device=device or "cpu")
 
-    return build(data) if device is None else build(data).to(device)
+    return build(data)
 
 
 def clamp(input: torch.Tensor, min: Any = None, max: Any = None) -> torch.Tensor:

@@ -35,10 +35,13 @@ def is_static(*sizes: Size) -> bool:
 
 
 def size_tensor(size: Size, device: torch.device | None = None) -> torch.Tensor:
-    """`size` as a 0-d int64 tensor that follows the input's shape in the graph."""
+    """`size` as a 0-d int64 tensor that follows the input's shape in the graph.
+
+    It is on the CPU by default, as the tracer's own sizes are, so that any two can be stacked.
+    """
     if isinstance(size, torch.Tensor):
-        return size.to(device=device, dtype=torch.int64)
-    return torch.scalar_tensor(size, dtype=torch.int64, device=device)
+        return size.to(device=device or "cpu", dtype=torch.int64)
+    return torch.scalar_tensor(size, dtype=torch.int64, device=device or "cpu")
 
 
 def ceil_div(size: Size, divisor: Size) -> Size:

@@ -2,7 +2,7 @@
 
 Both exporters do float arithmetic on sizes in float32, where `int(h * 0.7)` is not what Python
 gets at some sizes. This class does it in integers where that provably rounds alike, and else in
-float64 tensors of shape `[1]`: the tracer narrows 0-d ones.
+float64 tensors of shape `[1]`: the tracer narrows 0-d ones. All are on the CPU, as sizes are.
 """
 
 import math
@@ -91,10 +91,10 @@ class TracedFloat:
         if is_traced_size(value):
             return cls(size_tensor(value).reshape(1).double(), Ratio(value, 1, True))
         if isinstance(value, torch.Tensor):
-            return cls(value.detach().reshape(1).double())
+            return cls(value.detach().reshape(1).to("cpu", torch.float64))
         if isinstance(value, torch.SymFloat):
-            return cls(torch.scalar_tensor(value).reshape(1).double())
-        result = cls(torch.tensor([float(value)], dtype=torch.float64))
+            return cls(torch.scalar_tensor(value, device="cpu").reshape(1).double())
+        result = cls(torch.tensor([float(value)], dtype=torch.float64, device="cpu"))
         if math.isfinite(value):
             true = Fraction(float(value))
             near = true.limit_denominator(_SMALL)
