@@ -34,8 +34,8 @@ def tensor(data: Any, dtype: torch.dtype | None = None, device: Any = None) -> t
         elif isinstance(part, (torch.SymFloat, TracedFloat)):
             part = TracedFloat.of(part).tensor.reshape(())
         if torch.is_tensor(part):
-            return part.detach().to(device or "cpu", dtype)
-        return torch.tensor(part, dtype=dtype, device=device or "cpu")
+            return part.detach().to(torch.get_default_device() if device is None else device, dtype)
+        return torch.tensor(part, dtype=dtype, device=device)
 
     return build(data)
 
