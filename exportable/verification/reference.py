@@ -50,7 +50,7 @@ class Reference:
         with contextlib.ExitStack() as stack:
             if unpatched:
                 stack.enter_context(suspended())
-            for context in (self._preserved(), self._seeded(seed), torch.no_grad()):
+            for context in (self._preserved(), self._seeded(seed), _no_tf32(), torch.no_grad()):
                 stack.enter_context(context)
             self.model.eval()
             stack.enter_context(within or contextlib.nullcontext())
@@ -90,6 +90,19 @@ class Reference:
             finally:
                 random.setstate(python_state)
                 np.random.set_state(numpy_state)
+
+
+@contextlib.contextmanager
+def _no_tf32() -> Iterator[None]:
+    """cuDNN rounds float32 to 10 bits by default. Taken for noise, that would excuse faults."""
+    backends: Any = torch.backends
+    switches = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn)
+    with contextlib.ExitStack() as stack:
+        for switch in switches if torch.cuda.is_initialized() else ():
+            if switch.fp32_precision == "tf32":
+                stack.callback(setattr, switch, "fp32_precision", "tf32")
+                switch.fp32_precision = "ieee"
+        yield
 
 
 def _widen(value: Any) -> Any:
