@@ -50,6 +50,19 @@ def remember(view: torch.Tensor, origin: Origin) -> None:
         _views[origin.parent] = [*map(weakref.ref, _views_of(origin.parent)), weakref.ref(view)]
 
 
+def standing_for(
+    x: torch.Tensor,
+    make: Callable[[torch.Tensor], torch.Tensor],
+    replay: Callable[[torch.Tensor], torch.Tensor],
+) -> torch.Tensor:
+    """The view `make(x)`, which the tracer records as the copy `replay(x)`."""
+    with paused():
+        view = make(x)
+    rebind(view, replay(x))
+    remember(view, Origin(x, replay))
+    return view
+
+
 def _views_of(x: torch.Tensor) -> list[torch.Tensor]:
     return [view for reference in _views.get(x, ()) if (view := reference()) is not None]
 
@@ -75,19 +88,35 @@ def write(x: torch.Tensor, value: torch.Tensor) -> None:
         root.copy_(value)
         return
     # Clones, since the tracer takes a later write to one value for a write to all that share it.
-    for tensor, value in [(tensor, value.clone()) for tensor, value in chain]:
-        _become(tensor, value)
+    chain = [(tensor, value.clone()) for tensor, value in chain]
+    with paused():
+        root.copy_(chain[-1][1])
+    for tensor, value in chain:
+        rebind(tensor, value)
     _refresh(root, {id(tensor) for tensor, _ in chain})
 
 
 def _refresh(x: torch.Tensor, current: set[int]) -> None:
     for view in _views_of(x):
         if id(view) not in current:
-            _become(view, _origins[view].replay(x).clone())
+            rebind(view, _origins[view].replay(x).clone())
         _refresh(view, current)
 
 
-def _become(x: torch.Tensor, value: torch.Tensor) -> None:
+def is_whole_view(value: torch.Tensor, x: torch.Tensor) -> bool:
+    """Whether `value` is `x.data`, as it is in the last step of `x.data += ...`."""
+    origin = _origins.get(value)
+    return bool(origin and origin.parent is x and origin.replay is torch.Tensor.detach)
+
+
+def move(x: torch.Tensor, value: torch.Tensor) -> None:
+    """`x.data = value` under the tracer: `x` leaves its family, and joins that of `value`."""
+    if origin := _origins.pop(x, None):
+        _views[origin.parent] = [weakref.ref(v) for v in _views_of(origin.parent) if v is not x]
+    for view in _views_of(x):
+        del _origins[view]
+    _views.pop(x, None)
     with paused():
-        x.copy_(value)
-    rebind(x, value)
+        x.data = value
+    rebind(x, value.clone())
+    remember(x, Origin(value, torch.Tensor.detach, reshaped=True))

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import exportable
-from exportable.ops import rearranging
+from exportable.ops import rearranging, views
 from exportable.ops.indices import all_static, per_axis, product
 from exportable.ops.onnx_nodes import if_fixed
 from exportable.ops.rearranging import Frames
@@ -54,13 +54,20 @@ _register_shift("ifftshift", -1)
 
 
 @operator_patch("tensor_unfold", torch.Tensor.unfold, torch.unfold_copy)
-def tensor_unfold(input: Tensor, dimension: int, size: Any, step: Any) -> Any:
+def tensor_unfold(operator: Any, input: Tensor, dimension: int, size: Any, step: Any) -> Any:
     """The tracer refuses an axis that varies, and spends three nodes a frame on one that doesn't.
     Dynamo refuses a frame length computed from a size.
     """
     if input.ndim == 0 or (not tracer() and all_static(size, step)):
         return NotImplemented
-    return rearranging.unfold(input, dimension, frozen(size), frozen(step))
+
+    def replay(x: Tensor) -> Tensor:
+        return rearranging.unfold(x, dimension, frozen(size), frozen(step))
+
+    if not tracer() or operator is torch.unfold_copy:
+        return replay(input)
+    sizes = example_size(size), example_size(step)
+    return views.standing_for(input, lambda x: x.unfold(dimension, *sizes), replay)
 
 
 @operator_patch("unfold", F.unfold)

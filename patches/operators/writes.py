@@ -18,8 +18,8 @@ from ._support import dynamo, known_wrong, name_of, named, operator_patch, trace
 
 _RESHAPES = "detach flatten ravel reshape reshape_as squeeze unflatten unsqueeze view view_as"
 _PARTS = (
-    "T __getitem__ as_strided diagonal mT moveaxis movedim narrow permute select swapaxes"
-    " swapdims t transpose"
+    "T __getitem__ as_strided broadcast_to diagonal expand expand_as mT moveaxis movedim narrow"
+    " permute select swapaxes swapdims t transpose"
 )
 _PIECES = "chunk dsplit hsplit split split_with_sizes tensor_split unbind vsplit"
 # These change a tensor's shape, storage or flags, and none of its values.
@@ -92,6 +92,29 @@ def view(operator: Any, input: Tensor, *args: Any, **kwargs: Any) -> Any:
         key = (args[0],) if name == "__getitem__" else None
         views.remember(result, views.Origin(input, replay, key, name in _RESHAPES.split()))
     return result
+
+
+@operator_patch("data", *named("data", Tensor))
+def data(input: Tensor) -> Any:
+    """The tracer takes `x.data` for a constant, and both exporters lose a write to it."""
+    if isinstance(input, torch.nn.Parameter) or torch.compiler.is_dynamo_compiling():
+        return NotImplemented
+    alias = input.detach()
+    views.remember(alias, views.Origin(input, Tensor.detach, reshaped=True))
+    return alias
+
+
+@operator_patch("set_data", inspect.getattr_static(Tensor, "data").__set__)
+def set_data(input: Tensor, value: Tensor) -> Any:
+    """After `x.data = y` both exporters still use the old `x`."""
+    if isinstance(input, torch.nn.Parameter) or torch.compiler.is_dynamo_compiling():
+        return NotImplemented
+    if views.is_whole_view(value, input):
+        return None
+    if not tracer():
+        return known_wrong("dynamo loses an assignment to `.data`", "Write `x = y` instead.")
+    views.move(input, value)
+    return None
 
 
 @operator_patch(

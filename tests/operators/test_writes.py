@@ -7,7 +7,7 @@ from numpy import s_ as s
 
 import exportable
 from exportable.ops.assignment import assigned, parse_key
-from support import IMAGE, Apply, export
+from support import IMAGE, Apply, assert_exports, export
 
 EXAMPLE = (2, 4, 8, 12)
 OTHERS = [(1, 4, 1, 2), (3, 4, 13, 7)]
@@ -106,12 +106,42 @@ def test_writes_through_views(check, target):
         "activation": lambda y: F.relu(y[0], inplace=True),
         "activation_": lambda y: F.leaky_relu_(y[:, 1:]),
         "detached": lambda y: y.detach()[:, :2].zero_(),
+        "data": lambda y: y.data[:, 1:].mul_(3),
+        "data, augmented": lambda y: setattr(y, "data", y.data.add_(1)),
         "out, a view": lambda y: torch.add(y[:, :1], 1, out=y[:, 3:]),
         "out, the base": lambda y: torch.exp(y / 4, out=y),
     }
     variants = {name: after(write) for name, write in writes.items()}
     graph = check(variants, EXAMPLE, IMAGE, OTHERS, target=target)
     assert not (target == "tensorrt" and graph.ops["ScatterND"])
+
+
+def test_the_tracer_follows_views_that_overlap():
+    def function(x):
+        y = x * 2
+        frames, copies = y.unfold(1, 3, 1), y.expand(2, -1, -1, -1, -1)
+        y.unfold(1, 1, 2).neg_()
+        return y, frames + 1, copies + 1
+
+    assert_exports(Apply(function), EXAMPLE, "tracer", IMAGE, OTHERS, source_fixes=False)
+
+
+def replace_data(x):
+    y = x * 2
+    earlier = y[..., 1:]
+    y.data = y[:, :2] + 1
+    y.add_(3)
+    return y, earlier + 1
+
+
+def test_the_tracer_follows_an_assignment_to_data():
+    assert_exports(Apply(replace_data), EXAMPLE, "tracer", IMAGE, OTHERS, source_fixes=False)
+
+
+def test_an_assignment_to_data_is_reported_under_dynamo():
+    with pytest.raises(exportable.ExportError, match=r"test_writes.py:\d+: .*`\.data`"):
+        model = Apply(after(lambda y: setattr(y, "data", y + 1)))
+        export(model, EXAMPLE, "dynamo", diagnose=False, strict=True)
 
 
 def test_an_index_that_the_tracer_loses_is_reported():
