@@ -80,7 +80,7 @@ CASES = {
     ),
     "resnet50": Case("resnet50", "torchvision:resnet50", overrides={"export_repeats": 3}),
     "hitnet_360": _hitnet("360x640", **_OURS_ONLY),
-    "hitnet_720": _hitnet("720x1280", **_OURS_ONLY),
+    "hitnet_720": _hitnet("720x1280", **_OURS_ONLY, gigabytes=20),
     "swin_unetr_64": _swin_unetr(64, **_OURS_ONLY),
     "swin_unetr_128": _swin_unetr(128, **_OURS_ONLY, gigabytes=18, resident_gigabytes=18),
     "swin_t": Case("swin_t", "torchvision:swin_t", by_default=False),

@@ -159,9 +159,9 @@ def conditions(results: Sequence[Result]) -> str:
             f' `target="{result["target"]}"`. {_hardware(result["machine"])}.'
         )
         groups.setdefault(text, []).append(title(result))
-    if len(groups) == 1:
-        return f"Measured on {next(iter(groups))}"
-    return "\n\n".join(f"{'; '.join(names)}: measured on {text}" for text, names in groups.items())
+    usual, *others = sorted(groups, key=lambda text: -len(groups[text]))
+    exceptions = (f"Except {'; '.join(groups[text])}: measured on {text}" for text in others)
+    return "\n\n".join([f"Measured on {usual}", *exceptions])
 
 
 def codemod(result: Result) -> str:
