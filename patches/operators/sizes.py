@@ -10,10 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from exportable.ops import size_tensors
-from exportable.ops.computed_sizes import example_value, split_by
 from exportable.ops.indices import all_static
 from exportable.ops.size_tensors import remember, sizes_in, with_sizes
-from exportable.ops.sizes import ceil_div
 from exportable.ops.trace import frozen
 from exportable.ops.traced_float import is_traced_size
 
@@ -97,32 +95,3 @@ def sizes_as_arguments(operator: Any, *args: Any, **kwargs: Any) -> Any:
         return NotImplemented
     keywords = {key: with_sizes(value) for key, value in kwargs.items()}
     return operator(*args[:first], *with_sizes(args[first:]), **keywords)
-
-
-@operator_patch("split", *named("split split_with_sizes"))
-def split(
-    input: Tensor, split_size: Any = None, dim: int = 0, *, split_size_or_sections: Any = None
-) -> Any:
-    """The tracer freezes lengths that are in a tensor. Given one length that varies, it drops the
-    pieces beyond the example's count: the graph now fails there instead.
-
-    Dynamo makes a sequence of lengths that vary, on which its optimiser may raise.
-    """
-    lengths = frozen(split_size_or_sections if split_size is None else split_size)
-    if all_static(lengths):
-        return NotImplemented
-    if isinstance(lengths, Tensor) and lengths.ndim:
-        known = sizes_in(lengths)
-        return input.split(list(lengths.unbind() if known is None else known), dim)
-    if isinstance(lengths, list):
-        return tuple(split_by(input, with_sizes(lengths), dim))
-    total, step = example_value(input.shape[dim]), example_value(lengths)
-    if not total or not step:
-        return NotImplemented
-    whole = ceil_div(total, step) - 1
-    last = input.shape[dim] - whole * lengths
-    if tracer():  # an index past the end is the one check that no optimiser removes
-        last = last.reshape(1).index_select(0, (last > lengths).long().reshape(1)).reshape(())
-    elif not 0 < last <= lengths:  # true of the example, and a guard for diagnosis to see
-        return NotImplemented
-    return tuple(split_by(input, [*[lengths] * whole, last], dim))

@@ -94,10 +94,15 @@ def view(operator: Any, input: Tensor, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
+def _keeps_its_data(x: Tensor) -> bool:
+    """The tracer works on the real weights, so their `.data` is right as it is."""
+    return torch.compiler.is_dynamo_compiling() or (tracer() and isinstance(x, torch.nn.Parameter))
+
+
 @operator_patch("data", *named("data", Tensor))
 def data(input: Tensor) -> Any:
-    """The tracer takes `x.data` for a constant, and both exporters lose a write to it."""
-    if isinstance(input, torch.nn.Parameter) or torch.compiler.is_dynamo_compiling():
+    """The tracer takes `x.data` for a constant and loses a write to it. Dynamo fails on it."""
+    if _keeps_its_data(input):
         return NotImplemented
     alias = input.detach()
     views.remember(alias, views.Origin(input, Tensor.detach, reshaped=True))
@@ -107,7 +112,7 @@ def data(input: Tensor) -> Any:
 @operator_patch("set_data", inspect.getattr_static(Tensor, "data").__set__)
 def set_data(input: Tensor, value: Tensor) -> Any:
     """After `x.data = y` both exporters still use the old `x`."""
-    if isinstance(input, torch.nn.Parameter) or torch.compiler.is_dynamo_compiling():
+    if _keeps_its_data(input):
         return NotImplemented
     if views.is_whole_view(value, input):
         return None

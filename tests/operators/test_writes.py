@@ -126,6 +126,19 @@ def test_the_tracer_follows_views_that_overlap():
     assert_exports(Apply(function), EXAMPLE, "tracer", IMAGE, OTHERS, source_fixes=False)
 
 
+class Weighted(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.randn(4, 1, 1))
+
+    def forward(self, x):
+        return x * self.weight.data + torch.arange(4.0)[:, None, None].data
+
+
+def test_the_data_of_weights_and_constants(exporter):
+    assert_exports(Weighted(), EXAMPLE, exporter, IMAGE, OTHERS)
+
+
 def replace_data(x):
     y = x * 2
     earlier = y[..., 1:]

@@ -1,0 +1,59 @@
+"""Cutting a tensor into pieces whose lengths vary."""
+
+from typing import Any
+
+from torch import Tensor
+
+from exportable.ops.computed_sizes import example_value, split_by
+from exportable.ops.indices import all_static
+from exportable.ops.size_tensors import sizes_in, with_sizes
+from exportable.ops.sizes import ceil_div
+from exportable.ops.trace import frozen
+
+from ._support import dynamo, named, operator_patch, tracer
+
+
+@operator_patch("split", *named("split split_with_sizes"))
+def split(
+    input: Tensor, split_size: Any = None, dim: int = 0, *, split_size_or_sections: Any = None
+) -> Any:
+    """The tracer freezes lengths that are in a tensor. Given one length that varies, it drops the
+    pieces beyond the example's count: the graph now fails there instead.
+
+    Dynamo makes a sequence of lengths that vary, on which its optimiser may raise.
+    """
+    lengths = frozen(split_size_or_sections if split_size is None else split_size)
+    if all_static(lengths):
+        return NotImplemented
+    if isinstance(lengths, Tensor) and lengths.ndim:
+        known = sizes_in(lengths)
+        return input.split(list(lengths.unbind() if known is None else known), dim)
+    if isinstance(lengths, list):
+        return tuple(split_by(input, with_sizes(lengths), dim))
+    total, step = example_value(input.shape[dim]), example_value(lengths)
+    if not total or not step:
+        return NotImplemented
+    whole = ceil_div(total, step) - 1
+    last = input.shape[dim] - whole * lengths
+    if tracer():  # an index past the end is the one check that no optimiser removes
+        last = last.reshape(1).index_select(0, (last > lengths).long().reshape(1)).reshape(())
+    elif not 0 < last <= lengths:  # true of the example, and a guard for diagnosis to see
+        return NotImplemented
+    return tuple(split_by(input, [*[lengths] * whole, last], dim))
+
+
+@operator_patch("chunk", *named("chunk"), when=dynamo)
+def chunk(input: Tensor, chunks: int, dim: int = 0) -> Any:
+    """Along an axis that varies, dynamo makes a sequence, on which its optimiser raises."""
+    if not input.ndim or not all_static(chunks) or chunks < 1:
+        return NotImplemented
+    return split(input, ceil_div(input.shape[dim], chunks), dim)
+
+
+@operator_patch("tensor_split", *named("tensor_split"), when=dynamo)
+def tensor_split(input: Tensor, sections: Any, dim: int = 0) -> Any:
+    """Along an axis that varies, dynamo keeps the example's remainder."""
+    if not input.ndim or type(sections) is not int or sections < 1 or all_static(input.shape[dim]):
+        return NotImplemented
+    lengths = [ceil_div(input.shape[dim] - index, sections) for index in range(sections)]
+    return tuple(split_by(input, lengths, dim))
