@@ -66,6 +66,8 @@ def test_aliases_and_shadows(run_rules, prelude, call, codes):
     [
         "return x * int(self.ratio * 10)",
         "return x * len(x.shape)",
+        "dim = x.shape[-1]\nreturn self.qkv(x).split(dim, -1)",
+        "return x.relu() * self.config.data.scale",
         "if x.dim() == 3:\n    x = x[None]\nreturn x",
         "assert x.shape[3] % 4 == 0\nreturn x",
         "if x.shape[3] < 2:\n    raise ValueError(int(x.shape[3]))\nreturn x",

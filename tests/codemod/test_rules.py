@@ -147,6 +147,8 @@ def test_the_same_fixes_apply_in_memory(net, load, code, exporter):
     ("body", "code"),
     [
         ("return [x] * x.shape[3]", "EX207"),
+        ("batch_dim = x.shape[0]\nreturn x.repeat(2, 1).split(split_size=batch_dim)", "EX114"),
+        ("return x.relu() * self.table.data", "EX302"),
         ("n = len(x)\nreturn x.relu() * isinstance(n, int) + n", "EX103"),
         ("n = len(x)\nself.seen = n\nreturn x.reshape(n, -1)", "EX103"),
         ("y = x * 2\nz = y\ny[..., :2] = y[..., :2] * 3\nreturn z", "EX402"),

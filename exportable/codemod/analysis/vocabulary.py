@@ -67,8 +67,8 @@ WHILE_EXPORTING = {
 
 #: Sizes that weights pin down, so that they can't vary.
 CHANNELS = re.compile(
-    r"(?i:c|ch|chs|c_?(in|out|\d)|e|nc|nh|d_\w+|(\w+_)?(dim|channels?|chans?|heads?|features)"
-    r"|hidden_size|n_embd|num_classes)"
+    r"(?i:c|ch|chs|c_?(in|out|\d)|e|nc|nh|d_\w+|hidden_size|n_embd|num_classes"
+    r"|(?!batch|seq|time)(\w+_)?(dim|channels?|chans?|heads?|features))"
 )
 BATCH = re.compile(r"(?i:b_?|bs|bsz|bz|n|batch\w*)")
 EXTENTS = re.compile(r"(?i:\w*_)?(?i:[hwtlnds]\d?|ht|wd|height|width|depth|len|length|frames|time)")

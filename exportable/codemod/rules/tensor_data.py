@@ -14,16 +14,22 @@ from exportable.codemod.text import Edit
     remedy="Use `.detach()`.",
 )
 def check(site: Site, node: ast.Attribute) -> Problem | None:
-    """`.data` is read from a tensor that depends on the input.
+    """`.data` is read from a tensor.
 
-    The tracer loses track of the result, and stores the example's as a constant. The fix is unsafe
-    if the result is written to: autograd sees writes through `.detach()`, and not through `.data`.
+    The tracer loses track of the result, and stores the example's as a constant. Dynamo fails, even
+    on a weight. The fix is unsafe if the result is written to: autograd sees writes through
+    `.detach()`, and not through `.data`. It is also unsafe if only its use suggests a tensor.
     """
-    if (
-        node.attr != "data"
-        or not site.value(node.value).varies
-        or not site.facts.is_tensor(node.value)
-    ):
+    if node.attr != "data":
+        return None
+    end = site.source.end(node)
+    edits = [Edit(end - len("data"), end, "detach()")] * isinstance(node.ctx, ast.Load)
+    if not site.value(node.value).varies:
+        arithmetic = site.parent(node)
+        if isinstance(arithmetic, ast.BinOp) and site.value(arithmetic).tensorlike:
+            return Problem(node, f"dynamo fails on {site.quote(node)}", edits, False)
+        return None
+    if not site.facts.is_tensor(node.value):
         return None
     user: ast.AST = node
     written = False
@@ -32,6 +38,4 @@ def check(site: Site, node: ast.Attribute) -> Problem | None:
             return None
         written |= isinstance(parent.ctx, ast.Store) or getattr(parent, "attr", "").endswith("_")
         user = parent
-    end = site.source.end(node)
-    edits = [Edit(end - len("data"), end, "detach()")] * isinstance(node.ctx, ast.Load)
     return Problem(node, f"{site.quote(node)} is a constant to the tracer", edits, not written)
