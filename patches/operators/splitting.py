@@ -1,11 +1,12 @@
 """Cutting a tensor into pieces whose lengths vary."""
 
+import itertools
 from typing import Any
 
 from torch import Tensor
 
 from exportable.ops.computed_sizes import example_value, split_by
-from exportable.ops.indices import all_static
+from exportable.ops.indices import all_static, sliced
 from exportable.ops.size_tensors import sizes_in, with_sizes
 from exportable.ops.sizes import ceil_div
 from exportable.ops.trace import frozen
@@ -50,10 +51,17 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> Any:
     return split(input, ceil_div(input.shape[dim], chunks), dim)
 
 
-@operator_patch("tensor_split", *named("tensor_split"), when=dynamo)
+@operator_patch("tensor_split", *named("tensor_split"))
 def tensor_split(input: Tensor, sections: Any, dim: int = 0) -> Any:
-    """Along an axis that varies, dynamo keeps the example's remainder."""
-    if not input.ndim or type(sections) is not int or sections < 1 or all_static(input.shape[dim]):
+    """Along an axis that varies, dynamo keeps the example's remainder. The tracer's graph fails
+    on a cut that is computed from a size.
+    """
+    if tracer() and isinstance(sections, (list, tuple)) and not all_static(sections):
+        cuts = itertools.pairwise([None, *frozen(sections), None])
+        return tuple(sliced(input, dim, start, stop) for start, stop in cuts)
+    if tracer() or not input.ndim or all_static(input.shape[dim]):
+        return NotImplemented
+    if type(sections) is not int or sections < 1:
         return NotImplemented
     lengths = [ceil_div(input.shape[dim] - index, sections) for index in range(sections)]
     return tuple(split_by(input, lengths, dim))

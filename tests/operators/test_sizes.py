@@ -50,6 +50,7 @@ def test_tensors_of_sizes(check, target):
 def test_a_number_of_pieces_of_an_axis_that_varies(check, target):
     variants = {
         "halves": lambda x: torch.cat([x, -x]).chunk(2),
+        "cuts": lambda x: torch.cat([x, -x], 3).tensor_split([1, x.shape[3]], 3),
         "uneven": lambda x: torch.chunk(torch.cat([x, x[..., :1]], 3), chunks=2, dim=-1),
         "sections": lambda x: torch.cat([x, -x, x[..., :1], x[..., :1]], 3).tensor_split(3, 3),
     }

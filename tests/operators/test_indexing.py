@@ -1,0 +1,47 @@
+import pytest
+import torch
+
+import exportable
+from support import IMAGE, Apply, export
+
+EXAMPLE = (2, 4, 8, 12)
+OTHERS = [(1, 4, 1, 2), (3, 4, 13, 40)]
+
+
+def test_a_count_of_repeats_from_a_size(check):
+    variants = {
+        "batch": lambda x: x.repeat_interleave(x.shape[0], 0),
+        "last": lambda x: torch.repeat_interleave(x[:, :, :1], x.shape[2], dim=-1),
+    }
+    check(variants, EXAMPLE, IMAGE, OTHERS)
+
+
+def test_a_number_of_boundaries_from_a_size(check):
+    def buckets(**options):
+        return lambda x: torch.bucketize((9 * x).round(), pairs(x, 3) - 3.0, **options)
+
+    check({"left": buckets(), "right": buckets(right=True)}, EXAMPLE, IMAGE, OTHERS)
+
+
+def pairs(x, axis):
+    return torch.arange(x.shape[axis], device=x.device) // 2
+
+
+def into_a_view(x):
+    y = x * 2
+    y[:, :2].index_add_(3, pairs(x, 3), x[:, 2:])
+    return y
+
+
+def test_indices_that_occur_twice(check):
+    variants = {
+        "function": lambda x: torch.index_add(x, 2, pairs(x, 2), x.sin(), alpha=3),
+        "in place": lambda x: torch.zeros_like(x).index_add_(-1, pairs(x, 3), x),
+        "into a view": into_a_view,
+    }
+    check(variants, EXAMPLE, IMAGE, OTHERS)
+
+
+def test_an_opset_that_cannot_accumulate_is_reported():
+    with pytest.raises(exportable.ExportError, match=r"test_indexing.py:\d+: .*opset 16"):
+        export(Apply(into_a_view), EXAMPLE, "tracer", opset=13, diagnose=False, strict=True)
