@@ -1,4 +1,4 @@
-"""`cdist`, matrix inverse and linear systems."""
+"""Distances, matrix inverse and linear systems."""
 
 from typing import Any
 
@@ -82,3 +82,12 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Any:
 def _unrolled_size(a: Tensor) -> int | None:
     n = example_size(a.shape[-1]) if tracer() else a.shape[-1]
     return n if all_static(n) and n <= _LARGEST else None
+
+
+@operator_patch("cosine_similarity", torch.cosine_similarity, when=tracer)
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Any:
+    """The tracer takes each operand's norm before broadcasting, and torch takes it after."""
+    if x1.ndim == x2.ndim and len({example_size(x.shape[dim]) for x in (x1, x2) if x.ndim}) < 2:
+        return NotImplemented
+    a, b = torch.broadcast_tensors(x1, x2)
+    return torch.cosine_similarity(a, b, dim, eps)

@@ -38,6 +38,11 @@ def test_indices_that_occur_twice(check):
         "function": lambda x: torch.index_add(x, 2, pairs(x, 2), x.sin(), alpha=3),
         "in place": lambda x: torch.zeros_like(x).index_add_(-1, pairs(x, 3), x),
         "into a view": into_a_view,
+        "put": lambda x: x[0, 0].T.clone().index_put_((pairs(x, 3),), x[0, 1].T, accumulate=True),
+        "mean": lambda x: x.scatter_reduce(3, pairs(x, 3).expand_as(x), x.sin(), "mean"),
+        "mean of the others": lambda x: (x * 2).scatter_reduce_(
+            3, pairs(x, 3).expand_as(x), x.sin(), reduce="mean", include_self=False
+        ),
     }
     check(variants, EXAMPLE, IMAGE, OTHERS)
 

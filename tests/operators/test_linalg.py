@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from support import BATCH, SEQUENCE
+from support import BATCH, IMAGE, SEQUENCE
 
 OTHERS = [(1, 1, 4), (3, 31, 4), (2, 2, 4)]
 
@@ -68,3 +68,11 @@ def test_quantiles(check, function):
         for name in ("lower", "higher", "midpoint", "nearest"):
             variants[name] = lambda x, name=name: x.quantile(q, dim=1, interpolation=name)
     check(variants, (2, 6, 4), SEQUENCE, OTHERS)
+
+
+def test_cosine_similarity_that_broadcasts(check):
+    variants = {
+        "along the axis": lambda x: torch.cosine_similarity(x, x[..., :1], 3),
+        "fewer axes": lambda x: torch.cosine_similarity(x, x[0, 0], dim=1),
+    }
+    check(variants, (2, 4, 8, 12), IMAGE, [(3, 4, 5, 7)])
