@@ -14,7 +14,7 @@ from support import IMAGE, export, leaves
 CHECKOUT = os.environ.get("EXPORTABLE_TINYHITNET")
 pytestmark = pytest.mark.skipif(not CHECKOUT, reason="EXPORTABLE_TINYHITNET is not set")
 
-SHARED = {"same_padding", "upsample", "residual", "slanted_planes", "warp"}
+SHARED = {"same_padding", "upsample", "residual", "refinement", "slanted_planes", "warp"}
 PATCHES = {
     "HITNet_SF": SHARED | {"initialisation"},
     "HITNetXL_SF": SHARED | {"initialisation"},
