@@ -7,8 +7,8 @@ from pathlib import Path
 
 from exportable import ops
 from exportable.codemod import RULES
+from exportable.codemod.drop_ins import DROP_INS
 from exportable.engine.registry import all_patches
-from exportable.models.catalog import DROP_INS
 
 DOCS = Path(__file__).parent
 

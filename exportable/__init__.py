@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from exportable import models, ops
-    from exportable.api import export, verify
-    from exportable.call import ExportCall, current_export
-    from exportable.context import patched
-    from exportable.engine.applied import report
+    from exportable.capture.export_call import ExportCall, current_export
+    from exportable.capture.reporting import report
     from exportable.engine.fingerprint import fingerprint
     from exportable.engine.registry import patch
     from exportable.engine.routing import original
-    from exportable.engine.twin import convert
+    from exportable.exporting.api import export, verify
+    from exportable.exporting.context import patched
+    from exportable.exporting.twins import convert
     from exportable.findings import ExportError, ExportWarning, Finding
     from exportable.verification import Report
 
@@ -40,20 +40,20 @@ __all__ = [
 ]
 
 _HOMES = {
-    "ExportCall": "call",
+    "ExportCall": "capture.export_call",
     "ExportError": "findings",
     "ExportWarning": "findings",
     "Finding": "findings",
     "Report": "verification",
-    "convert": "engine.twin",
-    "current_export": "call",
-    "export": "api",
+    "convert": "exporting.twins",
+    "current_export": "capture.export_call",
+    "export": "exporting.api",
     "fingerprint": "engine.fingerprint",
     "original": "engine.routing",
     "patch": "engine.registry",
-    "patched": "context",
-    "report": "engine.applied",
-    "verify": "api",
+    "patched": "exporting.context",
+    "report": "capture.reporting",
+    "verify": "exporting.api",
 }
 
 

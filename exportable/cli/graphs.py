@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import exportable
-from exportable.call import TARGETS
+from exportable.capture.export_call import TARGETS
 from exportable.cli.options import option
 from exportable.cli.reports import Printing, Progress, check_destinations, run
 from exportable.cli.spec import ModelSpec

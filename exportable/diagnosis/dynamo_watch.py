@@ -7,14 +7,16 @@ from typing import Any
 
 import torch
 
-from exportable.call import current_export, sizes_now_vary
+from exportable.capture.export_call import current_export, sizes_now_vary
+from exportable.capture.sites import callers, is_users, users_site
 from exportable.diagnosis.statements import only_checks
 from exportable.diagnosis.suspects import Suspect
-from exportable.diagnosis.watch import Watch, is_trusted, operator_name
-from exportable.engine.sites import callers, is_users, users_site
+from exportable.diagnosis.watch import Watch, operator_name
 from exportable.torch_internals import example_of, guards_reported, symbol_of, tree_leaves
 
 _MOST_GUARDS = 40  # to search for sizes that break them
+#: The packages whose guards hold for every size, or only choose between right forms.
+_TRUSTED = ("exportable.capture.", "exportable.ops.", "exportable.patches.")
 _SPELLINGS = {"__int__": "int(...)", "__float__": "float(...)", "__index__": "a Python integer"}
 
 
@@ -67,7 +69,7 @@ class DynamoWatch(Watch):
             filename = frame.f_code.co_filename
             if is_users(filename):
                 break
-            if is_trusted(frame) and re.search(r"[/\\](ops|patches)[/\\]", filename):
+            if frame.f_globals.get("__name__", "").startswith(_TRUSTED):
                 return
             methods.append(frame.f_code.co_name)
         site = users_site()

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from torch import nn
 from torch.fx import Node
 
+from exportable.capture.sites import Site, is_trampoline, is_users, users_site
 from exportable.diagnosis.suspects import remedy
 from exportable.diagnosis.watch import Watch
-from exportable.engine import targets
-from exportable.engine.sites import Site, is_users, users_site
-from exportable.engine.trampoline import is_trampoline, original_code
+from exportable.engine import functions
+from exportable.engine.trampoline import original_code
 from exportable.findings import Finding
 
 # A pattern in the exception's type and text, what it means, and what to do.
@@ -70,7 +70,7 @@ def explain(error: BaseException, model: nn.Module, watch: Watch) -> Finding:
 def forward_site(model: nn.Module) -> Site | None:
     """Where the outermost forward of the user's starts, or else the line that exports."""
     for module in model.modules():
-        function = targets.redirectable(module.forward)
+        function = functions.redirectable(module.forward)
         if function is not None:
             code = original_code(inspect.unwrap(function))
             if is_users(code.co_filename):

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from exportable.arguments.request import Request
 from exportable.diagnosis.dynamo_watch import DynamoWatch
 from exportable.diagnosis.failure import forward_site
 from exportable.diagnosis.replay import culprit
 from exportable.diagnosis.suspects import Suspect
 from exportable.diagnosis.watch import Watch
-from exportable.engine.request import Request
 from exportable.engine.session import Options
 from exportable.findings import ExportError, Finding
 from exportable.torch_internals import tree_leaves

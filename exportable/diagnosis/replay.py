@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from exportable.call import ExportCall
+from exportable.arguments.request import unwrapped
+from exportable.capture.export_call import ExportCall
 from exportable.diagnosis.suspects import Suspect
 from exportable.diagnosis.tracer_watch import TracerWatch
 from exportable.engine.applied import Ledger
 from exportable.engine.registry import select
-from exportable.engine.request import unwrapped
 from exportable.engine.session import Options, Session
 from exportable.findings import Finding
 from exportable.torch_internals import tree_flatten, tree_unflatten

@@ -6,7 +6,7 @@ import linecache
 import re
 import warnings
 
-from exportable.engine.sites import Site
+from exportable.capture.sites import Site
 
 _REPORTS = re.compile(r"_?assert\w*|_check\w*|warn\w*|print|debug|info|error")
 

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any, Literal
 
-from exportable.engine.sites import Site
+from exportable.capture.sites import Site
 from exportable.findings import Finding, Severity
 
 _REMEDIES = {

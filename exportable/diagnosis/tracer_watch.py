@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from exportable.call import current_export, sizes_now_vary
+from exportable.capture.export_call import current_export, sizes_now_vary
+from exportable.capture.sites import Site, site_of, users_site
 from exportable.diagnosis.statements import only_checks
 from exportable.diagnosis.suspects import Suspect
 from exportable.diagnosis.watch import Watch, direct_caller, is_trusted, operator_name
-from exportable.engine.sites import Site, site_of, users_site
 from exportable.torch_internals import shares_memory
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from exportable.call import current_export, sizes_now_vary
+from exportable.capture.export_call import current_export, sizes_now_vary
+from exportable.capture.sites import Site, callers, is_ours, users_site
 from exportable.diagnosis.suspects import Suspect
-from exportable.engine.sites import Site, callers, is_ours, users_site
 from exportable.torch_internals import tree_leaves
 
 # Operators whose output size depends on their input's values.

@@ -1,10 +1,8 @@
 """What happened inside a `patched` block, and telling the user."""
 
-import itertools
 import warnings
 
-from exportable.engine.routing import thread
-from exportable.engine.sites import callers, is_ours, users_site
+from exportable.capture.sites import users_site
 from exportable.findings import ExportError, ExportWarning, Finding
 
 
@@ -47,13 +45,3 @@ class Ledger:
             warnings.warn_explicit(
                 ExportWarning(str(finding), [finding]), ExportWarning, file, line
             )
-
-
-def report(code: str, message: str, remedy: str | None = None) -> None:
-    """From inside a patch: warn that the user's line that is running may export wrongly."""
-    if thread.running is not None:
-        # The patch may be the user's own, so look past the engine's frame that called it.
-        frames = list(callers())[1:]
-        frames_outside = itertools.dropwhile(lambda f: not is_ours(f.f_code.co_filename), frames)
-        file, line, _ = users_site(frames_outside) or (None, None, None)
-        thread.running.ledger.add(Finding(code, message, file, line, remedy))

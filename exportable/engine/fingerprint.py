@@ -9,18 +9,18 @@ from collections.abc import Iterable
 from types import FunctionType
 from typing import Any
 
-from exportable.engine import targets
+from exportable.digests.syntax import combine, digest
+from exportable.engine import functions
 from exportable.engine.trampoline import original_code
-from exportable.syntax import combine, digest
 
 
-def fingerprint(target: targets.Target, inlines: Iterable[str] = ()) -> str:
+def fingerprint(target: functions.Target, inlines: Iterable[str] = ()) -> str:
     """The value for `patch(upstream=...)` that matches `target` as it is now.
 
     `target` is a function or "module:name". `inlines` names the helpers in its module whose work
     the patch does too. Raises ValueError if there is no source to read.
     """
-    function = _unwrapped(targets.resolve(target, load=True))
+    function = _unwrapped(functions.resolve(target, load=True))
     parts = [_digest(function)]
     for name in inlines:
         try:
@@ -37,9 +37,9 @@ def look_up(function: FunctionType, name: str) -> Any:
 
 
 def _unwrapped(target: Any) -> FunctionType:
-    function = targets.redirectable(target)
+    function = functions.redirectable(target)
     if function is None:
-        raise ValueError(f"{targets.describe(target)} is not a Python function")
+        raise ValueError(f"{functions.describe(target)} is not a Python function")
     return inspect.unwrap(function)
 
 
@@ -49,7 +49,7 @@ def _digest(function: FunctionType) -> str:
     source = "".join(linecache.getlines(code.co_filename, function.__globals__))
     found = _digests(source).get((code.co_name, code.co_firstlineno))
     if found is None:
-        raise ValueError(f"the source of {targets.describe(function)} is not available")
+        raise ValueError(f"the source of {functions.describe(function)} is not available")
     return found
 
 

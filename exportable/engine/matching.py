@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import nn
 
-from exportable.engine import targets
+from exportable.engine import functions
 from exportable.engine.fingerprint import fingerprint, look_up
 from exportable.engine.reach import Reach
 from exportable.engine.registry import Patch
@@ -73,22 +73,22 @@ class Matches:
 
     def _bind(self, patch: Patch, chosen: Any) -> None:
         for target in chosen if isinstance(chosen, (list, tuple)) else [chosen]:
-            function = targets.redirectable(targets.resolve(target, load=True))
+            function = functions.redirectable(functions.resolve(target, load=True))
             if function is None:
                 raise TypeError(f"bind[{patch.name!r}] is not a Python function: {target!r}")
             self.routes.append(Route(patch, function, fits=True))
 
-    def _add(self, patch: Patch, target: targets.Target) -> None:
+    def _add(self, patch: Patch, target: functions.Target) -> None:
         try:
-            found = targets.resolve(target)
-        except targets.NotImported:
+            found = functions.resolve(target)
+        except functions.NotImported:
             return
         except AttributeError:
             self._report_missing(patch, str(target))
             return
-        if targets.is_operator(found):
+        if functions.is_operator(found):
             self.operators.setdefault(found, []).append(patch)
-        elif (function := targets.redirectable(found)) is not None:
+        elif (function := functions.redirectable(found)) is not None:
             self.routes.append(Route(patch, function))
         else:
             raise TypeError(f"patch {patch.name!r}: {target} is not a function or an operator")

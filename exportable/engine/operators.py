@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from exportable.call import current_export
+from exportable.capture.export_call import current_export
 from exportable.engine.registry import Patch
 
 

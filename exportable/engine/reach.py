@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from exportable.engine import targets
-from exportable.engine.sites import is_users
+from exportable.capture.sites import is_users
+from exportable.engine import functions
 from exportable.engine.trampoline import original_code
 
 LRU_CACHE = type(functools.cache(len))
@@ -54,7 +54,7 @@ class Reach:
                 self._pending.extend(item for item in items if callable(item))
         elif isinstance(value, type):
             self._class(value)
-        elif (function := targets.redirectable(value)) is not None:
+        elif (function := functions.redirectable(value)) is not None:
             self._function(inspect.unwrap(function))
         elif is_users_object(value):
             self._instance(value)
@@ -118,5 +118,5 @@ def is_users_class(cls: type) -> bool:
     return any(
         is_users(original_code(function).co_filename)
         for value in vars(cls).values()
-        if (function := targets.redirectable(value)) is not None
+        if (function := functions.redirectable(value)) is not None
     )

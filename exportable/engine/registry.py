@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any, TypeVar
 
-from exportable.call import ExportCall
-from exportable.engine.targets import Target, describe
+from exportable.capture.export_call import ExportCall
+from exportable.engine.functions import Target, describe
 from exportable.findings import ExportWarning, Finding
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from exportable.call import ExportCall, during
-from exportable.engine import targets
+from exportable.capture.export_call import ExportCall, during
+from exportable.capture.reporting import reported_to
+from exportable.engine import functions
 from exportable.engine.trampoline import SLOTS, original_code, undirected
 
 if TYPE_CHECKING:
@@ -58,7 +59,11 @@ def assigned(**values: Any) -> Iterator[None]:
 @contextlib.contextmanager
 def suspended() -> Iterator[None]:
     """Run every model as it was written, even inside `patched` and even if it is a twin."""
-    with assigned(sessions=(), running=None, suspended=True), during(ExportCall()):
+    with (
+        assigned(sessions=(), running=None, suspended=True),
+        during(ExportCall()),
+        reported_to(None),
+    ):
         yield
 
 
@@ -67,8 +72,8 @@ def original(target: Callable[..., Any] | str) -> Callable[..., Any]:
 
     What that code calls in turn is still patched.
     """
-    found = targets.resolve(target, load=True)
-    if targets.is_operator(found):
+    found = functions.resolve(target, load=True)
+    if functions.is_operator(found):
         return found  # an operator patch is masked while it runs
-    function = targets.redirectable(found)
+    function = functions.redirectable(found)
     return undirected(function) if isinstance(function, FunctionType) else found

@@ -11,8 +11,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from exportable.call import TARGETS, ExportCall, current_export, during
-from exportable.engine import targets
+from exportable.capture.export_call import TARGETS, ExportCall, current_export, during
+from exportable.capture.reporting import reported_to
+from exportable.engine import functions
 from exportable.engine.applied import Ledger
 from exportable.engine.matching import Matches, Route
 from exportable.engine.operators import OperatorMode
@@ -105,6 +106,7 @@ class Session:
                 self._rewrites[stack.enter_context(redirected(rewrite.old))] = rewrite
             stack.enter_context(assigned(running=self))
             stack.enter_context(during(call))
+            stack.enter_context(reported_to(self.ledger.add))
             stack.callback(setattr, self, "_observer", None)
             self._observer = observer
             yield
@@ -150,7 +152,7 @@ class Session:
         if is_being_traced(inputs):
             with self.tracing(call):
                 return self._enter(forward, inputs)
-        with assigned(running=self), during(call):
+        with assigned(running=self), during(call), reported_to(self.ledger.add):
             return self._enter(forward, inputs)
 
     def call(self, key: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -225,7 +227,7 @@ def _entry_point(model: nn.Module) -> tuple[FunctionType | None, object]:
         forward, receiver = forward.__func__, forward.__self__
     if isinstance(forward, FunctionType):
         return forward, receiver
-    return targets.redirectable(forward), None
+    return functions.redirectable(forward), None
 
 
 def _spelled_out(

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from torch import nn
 
-from exportable.call import ExportCall
-from exportable.engine import targets
+from exportable.capture.export_call import ExportCall
+from exportable.engine import functions
 from exportable.engine.reach import Reach
 from exportable.engine.trampoline import original_code
 from exportable.findings import Finding
@@ -82,7 +82,7 @@ def _entries(model: nn.Module, reach: Reach) -> Iterator[CodeType]:
     candidates: dict[FunctionType | None, None] = {}
     for module in model.modules():
         held = (value for value in vars(module).values() if callable(value))
-        candidates |= dict.fromkeys(map(targets.redirectable, (module.forward, *held)))
+        candidates |= dict.fromkeys(map(functions.redirectable, (module.forward, *held)))
     for function in filter(None, candidates):
         if (function := inspect.unwrap(function)) in reach.functions:
             yield original_code(function)

@@ -13,7 +13,8 @@ import time
 from collections.abc import Iterator
 from types import CodeType, FunctionType
 
-_DISPATCH = "exportable_dispatch_"
+from exportable.capture.sites import TRAMPOLINE_MARK
+
 # Another thread may be between a trampoline's first instruction and its look-up in SLOTS when the
 # last hold ends, so an idle slot lingers.
 _LINGER_SECONDS = 10.0
@@ -83,10 +84,6 @@ def original_code(function: FunctionType) -> CodeType:
         return (_held[function].original if function in _held else function).__code__
 
 
-def is_trampoline(code: CodeType) -> bool:
-    return _DISPATCH in code.co_varnames
-
-
 def _copy(function: FunctionType) -> FunctionType:
     copy = FunctionType(
         function.__code__,
@@ -132,8 +129,8 @@ def _compiled(parameters: str, args: str, kwargs: str, free: str) -> CodeType:
     source = (
         f"def outer({free}):\n"
         f" def inner({parameters}): "
-        f"from exportable.engine.routing import dispatch as {_DISPATCH}; "
-        f"return {_DISPATCH}('<key>', ({args}), {{{kwargs}}}); [{free}]"
+        f"from exportable.engine.routing import dispatch as {TRAMPOLINE_MARK}; "
+        f"return {TRAMPOLINE_MARK}('<key>', ({args}), {{{kwargs}}}); [{free}]"
     )
     code = compile(source, "<trampoline>", "exec")
     for _ in ("outer", "inner"):

@@ -7,7 +7,7 @@ import functools
 import importlib
 from typing import Any
 
-from exportable.models.catalog import DROP_INS
+from exportable.codemod.drop_ins import DROP_INS
 
 __all__ = sorted(DROP_INS)
 
@@ -26,7 +26,7 @@ def __dir__() -> list[str]:
 
 
 def _drop_in(name: str) -> Any:
-    from exportable.engine.twin import adopt, twin_class
+    from exportable.exporting.twins import adopt, twin_class
 
     home = DROP_INS[name][0]
     try:

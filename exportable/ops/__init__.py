@@ -1,18 +1,26 @@
 """Traceable building blocks. Only the names in `__all__` are public."""
 
-from exportable.ops.anchors import anchor_strides, grid_anchors
-from exportable.ops.boxes import clip_boxes, rescale_boxes, rescale_keypoints, topk
-from exportable.ops.conditions import apply_if, branch, differs, select
-from exportable.ops.keypoints import heatmaps_to_keypoints
-from exportable.ops.masks import paste_masks
-from exportable.ops.nms import batched_nms
-from exportable.ops.padding import conv_same, pad_same
-from exportable.ops.relative_positions import (
+from exportable.capture.traced_float import is_tracing
+from exportable.ops.attention.relative_positions import (
     add_decomposed_relative_positions,
     relative_position_table,
 )
-from exportable.ops.rois import multiscale_roi_align
-from exportable.ops.scalars import (
+from exportable.ops.attention.windows import (
+    padded_window_partition,
+    padded_window_reverse,
+    shifted_window_mask,
+    window_partition,
+    window_reverse,
+)
+from exportable.ops.detection.anchors import anchor_strides, grid_anchors
+from exportable.ops.detection.boxes import clip_boxes, rescale_boxes, rescale_keypoints, topk
+from exportable.ops.detection.keypoints import heatmaps_to_keypoints
+from exportable.ops.detection.masks import paste_masks
+from exportable.ops.detection.nms import batched_nms
+from exportable.ops.detection.rois import multiscale_roi_align
+from exportable.ops.operators.padding import conv_same, pad_same
+from exportable.ops.python.conditions import apply_if, branch, differs, select
+from exportable.ops.python.scalars import (
     ceil_div,
     evaluate,
     item,
@@ -22,22 +30,14 @@ from exportable.ops.scalars import (
     to_float,
     to_int,
 )
-from exportable.ops.scalars import length as length  # for fixes made in memory; not public
-from exportable.ops.sized import clamp, interpolate, roll, tensor
-from exportable.ops.stereo import (
+from exportable.ops.python.scalars import length as length  # for fixes made in memory; not public
+from exportable.ops.python.sized import clamp, interpolate, roll, tensor
+from exportable.ops.stereo.volumes import (
     concatenation_volume,
     correlation_volume,
     difference_volume,
     distance_volume,
     warp_by_disparity,
-)
-from exportable.ops.traced_float import is_tracing
-from exportable.ops.windows import (
-    padded_window_partition,
-    padded_window_reverse,
-    shifted_window_mask,
-    window_partition,
-    window_reverse,
 )
 
 __all__ = [

@@ -11,9 +11,10 @@ from typing import Any
 import onnx
 import torch
 
+from exportable.arguments import dynamic
+from exportable.arguments.example import Example
 from exportable.findings import ExportError, Finding
-from exportable.verification import dynamic, graphs, inspection, runtimes, tensorrt
-from exportable.verification.example import Example
+from exportable.verification import graphs, inspection, runtimes, tensorrt
 from exportable.verification.judge import Judge
 from exportable.verification.localise import Patching, localise
 from exportable.verification.report import Report, Trial

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from exportable.arguments.example import Example, is_number, to_array
 from exportable.findings import ExportError
-from exportable.verification.example import Example, is_number, to_array
 from exportable.verification.graphs import Port
 
 _MOST_BINDINGS = 12

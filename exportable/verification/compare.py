@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from exportable.arguments.example import Leaf, names_for
 from exportable.verification import numbers
 from exportable.verification.detections import Detections, find_detections
-from exportable.verification.example import Leaf, names_for
 
 Arrays = Sequence[np.ndarray]
 #: The graph may be this many times as far off as rounding or a near-tie moves the model itself.

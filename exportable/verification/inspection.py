@@ -7,9 +7,9 @@ from pathlib import Path
 import onnx
 import torch
 
+from exportable.arguments.example import Example
 from exportable.findings import Finding
 from exportable.verification import graphs
-from exportable.verification.example import Example
 
 _MEGABYTE = 2**20
 

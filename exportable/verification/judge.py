@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from exportable.arguments.example import Example, Leaf
 from exportable.torch_internals import tree_leaves
 from exportable.verification import graphs, inspection, runtimes, values
 from exportable.verification.binding import Binding, bindings
 from exportable.verification.compare import Comparison
-from exportable.verification.example import Example, Leaf
 from exportable.verification.flaws import torch_flaw
 from exportable.verification.numbers import TOLERANCE
 from exportable.verification.plan import Plan

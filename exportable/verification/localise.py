@@ -14,10 +14,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
+from exportable.arguments.example import to_array
 from exportable.findings import Finding
 from exportable.torch_internals import tree_leaves
 from exportable.verification import graphs, numbers, runtimes
-from exportable.verification.example import to_array
 from exportable.verification.judge import Judge
 from exportable.verification.report import Trial
 

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
+from exportable.arguments.example import Example, Leaf, copied, is_number, leaves, to_array
 from exportable.torch_internals import tree_map
-from exportable.verification.example import Example, Leaf, copied, is_number, leaves, to_array
 
 Context = contextlib.AbstractContextManager[Any]
 _WIDER = {

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import torch
 
-from exportable.call import TARGETS
+from exportable.capture.export_call import TARGETS
 from exportable.findings import ExportError
 from exportable.verification.graphs import Source, UnusableGraph
 

@@ -6,11 +6,12 @@ from typing import Any
 import torch
 
 import exportable
-from exportable import copies, ops
-from exportable.ops.sizes import Size, settle
-from exportable.ops.trace import fixed
-from exportable.ops.window_layout import WindowLayout
-from exportable.ops.window_tables import map_sizes
+from exportable import ops
+from exportable.capture.sizes import Size, settle
+from exportable.capture.trace import fixed
+from exportable.digests import copies
+from exportable.ops.attention.window_layout import WindowLayout
+from exportable.ops.attention.window_tables import map_sizes
 
 _MODEL = "Swin copies"
 _BLOCK = "*:SwinTransformerBlock.forward"

@@ -8,10 +8,15 @@ import torch
 import torch.nn.functional as F
 
 import exportable
-from exportable.ops.sizes import Size, is_static
-from exportable.ops.trace import fixed
-from exportable.ops.window_attention import window_attention, window_bias
-from exportable.ops.window_layout import WindowLayout, as_multiples, merge_patches, pad_to_patches
+from exportable.capture.sizes import Size, is_static
+from exportable.capture.trace import fixed
+from exportable.ops.attention.window_attention import window_attention, window_bias
+from exportable.ops.attention.window_layout import (
+    WindowLayout,
+    as_multiples,
+    merge_patches,
+    pad_to_patches,
+)
 from exportable.patches._modules import runs_as
 
 _MODULE = "monai.networks.nets.swin_unetr"

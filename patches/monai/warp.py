@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import exportable
-from exportable.ops.grids import displaced_grid
+from exportable.ops.operators.grids import displaced_grid
 
 _MODULE = "monai.networks.blocks.warp"
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 
 import exportable
-from exportable.call import ExportCall
+from exportable.capture.export_call import ExportCall
 
 F = TypeVar("F", bound=Callable[..., Any])
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}

@@ -8,10 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import exportable
-from exportable.ops import pooling
-from exportable.ops.indices import all_static, per_axis
-from exportable.ops.onnx_nodes import if_fixed, onnx_node
-from exportable.ops.trace import example_size
+from exportable.capture.onnx_nodes import if_fixed, onnx_node
+from exportable.capture.trace import example_size
+from exportable.ops.operators import pooling
+from exportable.ops.operators.indices import all_static, per_axis
 
 from ._support import named, operator_patch, tracer
 

@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import exportable
-from exportable.call import ExportCall
-from exportable.ops.multihead import additive, attend, split_heads
-from exportable.ops.trace import example_size
+from exportable.capture.export_call import ExportCall
+from exportable.capture.trace import example_size
+from exportable.ops.operators.multihead import additive, attend, split_heads
 
 from ._support import either, operator_patch, tracer
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import torch
 import torch.nn.functional as F
 
-from exportable.call import ExportCall
-from exportable.ops.conv3d_choice import fastest_conv3d
-from exportable.ops.onnx_nodes import can_emit, onnx_node
-from exportable.ops.sizes import is_static
-from exportable.ops.trace import fixed
+from exportable.capture.export_call import ExportCall
+from exportable.capture.onnx_nodes import can_emit, onnx_node
+from exportable.capture.sizes import is_static
+from exportable.capture.trace import fixed
+from exportable.ops.conv3d.choice import fastest_conv3d
 
 from ._support import operator_patch
 

@@ -6,12 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from exportable.ops import grouped_convolution
-from exportable.ops.indices import all_static, per_axis
-from exportable.ops.onnx_nodes import can_emit, if_fixed, inferred_sizes, lowered
-from exportable.ops.rearranging import padded
-from exportable.ops.sizes import shape_of
-from exportable.ops.trace import example_size, frozen
+from exportable.capture.onnx_nodes import can_emit, if_fixed, inferred_sizes, lowered
+from exportable.capture.sizes import shape_of
+from exportable.capture.trace import example_size, frozen
+from exportable.ops.operators import grouped_convolution
+from exportable.ops.operators.indices import all_static, per_axis
+from exportable.ops.operators.rearranging import padded
 from exportable.torch_internals import untraced
 
 from ._support import named, operator_patch, tracer

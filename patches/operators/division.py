@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportable.ops import views
-from exportable.ops.trace import frozen, never_negative
+from exportable.capture.trace import frozen, never_negative
+from exportable.ops.operators import views
 
 from ._support import name_of, named, operator_patch, tracer
 

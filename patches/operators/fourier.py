@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from exportable.call import ExportCall
-from exportable.ops import fourier
-from exportable.ops.indices import all_static, per_axis
-from exportable.ops.onnx_nodes import can_emit
+from exportable.capture.export_call import ExportCall
+from exportable.capture.onnx_nodes import can_emit
+from exportable.ops.operators import fourier
+from exportable.ops.operators.indices import all_static, per_axis
 
 from ._support import dynamo, name_of, named, operator_patch
 

@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from exportable.ops import grids
-from exportable.ops.indices import all_static, cast
-from exportable.ops.onnx_nodes import can_emit
-from exportable.ops.trace import frozen
+from exportable.capture.onnx_nodes import can_emit
+from exportable.capture.trace import frozen
+from exportable.ops.operators import grids
+from exportable.ops.operators.indices import all_static, cast
 from exportable.torch_internals import untraced
 
 from ._support import operator_patch, tracer

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 import exportable
-from exportable.ops import views
-from exportable.ops.indices import all_static, trailed
+from exportable.ops.operators import views
+from exportable.ops.operators.indices import all_static, trailed
 
 from ._support import dynamo, known_wrong, name_of, named, operator_patch, tracer
 

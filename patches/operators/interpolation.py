@@ -6,9 +6,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import exportable
-from exportable.ops.indices import all_static, per_axis
-from exportable.ops.resampling import TAPS, resize, resize_rounds_alike, scaled_size
-from exportable.ops.sizes import shape_of
+from exportable.capture.sizes import shape_of
+from exportable.ops.operators.indices import all_static, per_axis
+from exportable.ops.operators.resampling import TAPS, resize, resize_rounds_alike, scaled_size
 
 from ._support import known_wrong, operator_patch, tracer
 

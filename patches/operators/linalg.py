@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 import exportable
-from exportable.ops import linalg
-from exportable.ops.indices import all_static
-from exportable.ops.onnx_nodes import can_emit, onnx_node
-from exportable.ops.trace import example_size
+from exportable.capture.onnx_nodes import can_emit, onnx_node
+from exportable.capture.trace import example_size
+from exportable.ops.operators import linalg
+from exportable.ops.operators.indices import all_static
 
 from ._support import named, operator_patch, tracer
 

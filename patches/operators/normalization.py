@@ -7,11 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import exportable
-from exportable.ops import norms
-from exportable.ops.indices import all_static, per_axis, product
-from exportable.ops.onnx_nodes import can_emit, if_fixed, onnx_node
-from exportable.ops.sizes import shape_of
-from exportable.ops.trace import example_size, frozen
+from exportable.capture.onnx_nodes import can_emit, if_fixed, onnx_node
+from exportable.capture.sizes import shape_of
+from exportable.capture.trace import example_size, frozen
+from exportable.ops.operators import norms
+from exportable.ops.operators.indices import all_static, per_axis, product
 
 from ._support import operator_patch, tracer
 

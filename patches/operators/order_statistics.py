@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportable.ops import order_statistics
-from exportable.ops.indices import as_scalar
-from exportable.ops.trace import frozen
+from exportable.capture.trace import frozen
+from exportable.ops.operators import order_statistics
+from exportable.ops.operators.indices import as_scalar
 
 from ._support import named, operator_patch
 

@@ -7,12 +7,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import exportable
-from exportable.ops import rearranging, views
-from exportable.ops.indices import all_static, per_axis, product
-from exportable.ops.onnx_nodes import if_fixed
-from exportable.ops.rearranging import Frames
-from exportable.ops.sizes import shape_of
-from exportable.ops.trace import example_size, frozen
+from exportable.capture.onnx_nodes import if_fixed
+from exportable.capture.sizes import shape_of
+from exportable.capture.trace import example_size, frozen
+from exportable.ops.operators import rearranging, views
+from exportable.ops.operators.indices import all_static, per_axis, product
+from exportable.ops.operators.rearranging import Frames
 
 from ._support import named, operator_patch, tracer
 

@@ -9,11 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from exportable.ops import size_tensors
-from exportable.ops.indices import all_static
-from exportable.ops.size_tensors import remember, sizes_in, with_sizes
-from exportable.ops.trace import frozen
-from exportable.ops.traced_float import is_traced_size
+from exportable.capture.trace import frozen
+from exportable.capture.traced_float import is_traced_size
+from exportable.ops.operators import size_tensors
+from exportable.ops.operators.indices import all_static
+from exportable.ops.operators.size_tensors import remember, sizes_in, with_sizes
 
 from ._support import dynamo, name_of, named, operator_patch, tracer
 

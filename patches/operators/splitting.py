@@ -5,11 +5,11 @@ from typing import Any
 
 from torch import Tensor
 
-from exportable.ops.computed_sizes import example_value, split_by
-from exportable.ops.indices import all_static, sliced
-from exportable.ops.size_tensors import sizes_in, with_sizes
-from exportable.ops.sizes import ceil_div
-from exportable.ops.trace import frozen
+from exportable.capture.computed_sizes import example_value, split_by
+from exportable.capture.sizes import ceil_div
+from exportable.capture.trace import frozen
+from exportable.ops.operators.indices import all_static, sliced
+from exportable.ops.operators.size_tensors import sizes_in, with_sizes
 
 from ._support import dynamo, named, operator_patch, tracer
 

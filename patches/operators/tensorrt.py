@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from exportable.call import ExportCall
-from exportable.ops.indices import all_static, as_scalar, per_axis
-from exportable.ops.onnx_nodes import can_emit, if_fixed, onnx_node
-from exportable.ops.trace import example_size
+from exportable.capture.export_call import ExportCall
+from exportable.capture.onnx_nodes import can_emit, if_fixed, onnx_node
+from exportable.capture.trace import example_size
+from exportable.ops.operators.indices import all_static, as_scalar, per_axis
 from exportable.torch_internals import untraced
 
 from ._support import named, operator_patch, tracer

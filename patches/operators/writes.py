@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from exportable.call import ExportCall
-from exportable.ops import views
-from exportable.ops.assignment import assigned, parse_key
-from exportable.ops.trace import example_size
+from exportable.capture.export_call import ExportCall
+from exportable.capture.trace import example_size
+from exportable.ops.operators import views
+from exportable.ops.operators.assignment import assigned, parse_key
 from exportable.torch_internals import shares_memory
 
 from ._support import dynamo, known_wrong, name_of, named, operator_patch, tracer

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 import torch
 
 import exportable
-from exportable import copies, ops
-from exportable.ops.sizes import Size
+from exportable import ops
+from exportable.capture.sizes import Size
+from exportable.digests import copies
 
 
 @exportable.patch(

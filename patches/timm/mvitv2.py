@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 
 import exportable
-from exportable.ops.attention import (
+from exportable.capture.sizes import Size, shape_of
+from exportable.ops.attention.pooled import (
     as_tokens,
     attend,
     merge_heads,
@@ -16,8 +17,7 @@ from exportable.ops.attention import (
     split_heads,
     widened,
 )
-from exportable.ops.relative_positions import offset_rows
-from exportable.ops.sizes import Size, shape_of
+from exportable.ops.attention.relative_positions import offset_rows
 
 
 @exportable.patch(

@@ -8,9 +8,9 @@ import torch.nn.functional as F
 
 import exportable
 from exportable import ops
-from exportable.ops.attention import attend_on_grid, merge_heads, split_heads
-from exportable.ops.sizes import Size, is_static, settle, shape_of
-from exportable.ops.trace import fixed
+from exportable.capture.sizes import Size, is_static, settle, shape_of
+from exportable.capture.trace import fixed
+from exportable.ops.attention.pooled import attend_on_grid, merge_heads, split_heads
 
 _MODULE = "timm.models.vision_transformer_sam"
 

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 
 import exportable
-from exportable.ops.window_attention import window_bias
-from exportable.ops.window_layout import WindowLayout, merge_patches
+from exportable.ops.attention.window_attention import window_bias
+from exportable.ops.attention.window_layout import WindowLayout, merge_patches
 
 _V1 = "timm.models.swin_transformer"
 _V2 = "timm.models.swin_transformer_v2"

@@ -8,10 +8,11 @@ import torch.nn.functional as F
 from torch import nn
 
 import exportable
-from exportable.ops import conv_same, distance_volume, stereo
-from exportable.ops.plain_nodes import zero_padded
-from exportable.ops.sizes import is_static, shape_of, size_tensor
-from exportable.ops.trace import example_size
+from exportable.capture.plain_nodes import zero_padded
+from exportable.capture.sizes import is_static, shape_of, size_tensor
+from exportable.capture.trace import example_size
+from exportable.ops import conv_same, distance_volume
+from exportable.ops.stereo import volumes
 from exportable.patches._modules import runs_as
 from exportable.torch_internals import untraced
 
@@ -95,7 +96,7 @@ def slanted_planes(
     """An `lru_cache` keeps tensors from the export, and the model is broken afterwards."""
     if not same_level:
         centre, slope_x, slope_y = centre * scale, slope_x * TILE, slope_y * TILE
-    return stereo.planes_to_pixels(centre, slope_x, slope_y, scale)
+    return volumes.planes_to_pixels(centre, slope_x, slope_y, scale)
 
 
 @exportable.patch(
@@ -108,8 +109,8 @@ def slanted_planes(
 def warp(hypothesis: torch.Tensor, left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
     """Gather indices are computed again for each channel, and two gathers of six are repeats."""
     centre, slope_x, slope_y = (hypothesis[:, i : i + 1] for i in range(3))
-    disparity = stereo.planes_to_pixels(centre, slope_x, slope_y, TILE)
-    return stereo.tile_costs(left, right, disparity, TILE)
+    disparity = volumes.planes_to_pixels(centre, slope_x, slope_y, TILE)
+    return volumes.tile_costs(left, right, disparity, TILE)
 
 
 @exportable.patch(
@@ -159,7 +160,7 @@ def cost_volume(left: torch.Tensor, right: torch.Tensor, disparities: int) -> to
     volume at once, so it needs more memory than the patch of the whole layer.
     """
     batch, channels, height, width = shape_of(left)
-    columns = stereo.matching_columns(left, right, disparities, TILE, OFFSET)
+    columns = volumes.matching_columns(left, right, disparities, TILE, OFFSET)
     matches = right.transpose(2, 3).index_select(2, columns.flatten())
     matches = matches.reshape(batch, channels, disparities, width, height)
     return left.unsqueeze(2) - matches.transpose(3, 4)

@@ -7,7 +7,9 @@ import torch
 import torch.nn.functional as F
 
 import exportable
-from exportable.ops.attention import (
+from exportable.capture.sizes import Size, shape_of
+from exportable.capture.trace import fixed
+from exportable.ops.attention.pooled import (
     as_tokens,
     attend,
     merge_heads,
@@ -16,9 +18,7 @@ from exportable.ops.attention import (
     split_heads,
     widened,
 )
-from exportable.ops.relative_positions import offset_rows, resized_table
-from exportable.ops.sizes import Size, shape_of
-from exportable.ops.trace import fixed
+from exportable.ops.attention.relative_positions import offset_rows, resized_table
 from exportable.patches._modules import runs_as
 
 Grid = tuple[Size, ...]

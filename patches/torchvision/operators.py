@@ -8,14 +8,14 @@ import torch
 
 import exportable
 from exportable import ops
-from exportable.call import ExportCall
-from exportable.ops import boxes as box_maths
-from exportable.ops import deformable, roi_variants
-from exportable.ops.computed_sizes import example_value
-from exportable.ops.nms import nms
-from exportable.ops.onnx_nodes import can_emit, onnx_node
-from exportable.ops.rois import to_rois
-from exportable.ops.sizes import Size, is_static, settle
+from exportable.capture.computed_sizes import example_value
+from exportable.capture.export_call import ExportCall
+from exportable.capture.onnx_nodes import can_emit, onnx_node
+from exportable.capture.sizes import Size, is_static, settle
+from exportable.ops.detection import boxes as box_maths
+from exportable.ops.detection import deformable, roi_variants
+from exportable.ops.detection.nms import nms
+from exportable.ops.detection.rois import to_rois
 
 Boxes = torch.Tensor | Sequence[torch.Tensor]
 

@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 
 import exportable
-from exportable.ops.trace import fixed
-from exportable.ops.window_attention import window_attention, window_bias
-from exportable.ops.window_layout import WindowLayout, merge_patches, pad_to_patches
+from exportable.capture.trace import fixed
+from exportable.ops.attention.window_attention import window_attention, window_bias
+from exportable.ops.attention.window_layout import WindowLayout, merge_patches, pad_to_patches
 
 _IMAGE = "torchvision.models.swin_transformer"
 _VIDEO = "torchvision.models.video.swin_transformer"

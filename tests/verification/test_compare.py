@@ -179,8 +179,8 @@ def test_outputs_that_are_empty_or_all_nan_prove_little(judged):
     ],
 )
 def test_a_flip_may_turn_a_few_more_where_the_model_moved(place, count, error, ok):
+    from exportable.arguments.example import Leaf
     from exportable.verification.compare import Comparison
-    from exportable.verification.example import Leaf
 
     expected = np.ones(2000, np.float32)
     turned = expected + 0.1 * (np.arange(2000) < 1000).astype(np.float32)

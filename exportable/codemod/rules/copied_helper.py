@@ -1,12 +1,12 @@
 import ast
 from typing import NamedTuple
 
-from exportable import copies
 from exportable.codemod import blocks
 from exportable.codemod.analysis.modules import Function
 from exportable.codemod.rule import Problem, rule
 from exportable.codemod.site import Site
-from exportable.syntax import combine, digest
+from exportable.digests import copies
+from exportable.digests.syntax import combine, digest
 
 
 class _Helper(NamedTuple):

@@ -1,10 +1,10 @@
 import ast
 
 from exportable.codemod import blocks
+from exportable.codemod.drop_ins import DROP_INS
 from exportable.codemod.rule import Problem, rule
 from exportable.codemod.site import Site
 from exportable.codemod.text import Edit
-from exportable.models.catalog import DROP_INS
 
 _HOME = "exportable.models"
 

@@ -5,7 +5,7 @@ import functools
 import torch
 
 import exportable
-from exportable.ops.nms import batched_nms, indices_of, take
+from exportable.ops.detection.nms import batched_nms, indices_of, take
 
 DETECTION = "torchvision.models.detection"
 

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from exportable import ops
-from exportable.ops.anchors import default_boxes
-from exportable.ops.computed_sizes import example_value
-from exportable.ops.sizes import Size, shape_of
+from exportable.capture.computed_sizes import example_value
+from exportable.capture.sizes import Size, shape_of
+from exportable.ops.detection.anchors import default_boxes
 from exportable.patches.torchvision.detection._shared import DETECTION, patch
 
 

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 
 from exportable import ops
-from exportable.ops.computed_sizes import split_by
-from exportable.ops.nms import take
-from exportable.ops.sizes import Size
+from exportable.capture.computed_sizes import split_by
+from exportable.capture.sizes import Size
+from exportable.ops.detection.nms import take
 from exportable.patches.torchvision.detection._shared import DETECTION, patch, suppress
 
 Tensors = list[torch.Tensor]

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 
 from exportable import ops
-from exportable.ops.images import pad_to_batch, resized_size
-from exportable.ops.sizes import Size, shape_of
+from exportable.capture.sizes import Size, shape_of
+from exportable.ops.detection.images import pad_to_batch, resized_size
 from exportable.patches.torchvision.detection._shared import DETECTION, patch
 
 

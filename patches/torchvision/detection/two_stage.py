@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 
 from exportable import ops
-from exportable.ops.boxes import has_min_size
-from exportable.ops.computed_sizes import example_value, split_by
-from exportable.ops.nms import indices_of, take
-from exportable.ops.rois import roi_align_by_level, to_rois
-from exportable.ops.sizes import Size
+from exportable.capture.computed_sizes import example_value, split_by
+from exportable.capture.sizes import Size
+from exportable.ops.detection.boxes import has_min_size
+from exportable.ops.detection.nms import indices_of, take
+from exportable.ops.detection.rois import roi_align_by_level, to_rois
 from exportable.patches.torchvision.detection._shared import DETECTION, patch, suppress
 
 Tensors = list[torch.Tensor]

@@ -1,0 +1,1 @@
+"""One reading of a call: the example, its dynamic axes, and flat lists of inputs and outputs."""

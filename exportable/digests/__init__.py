@@ -1,0 +1,1 @@
+"""Recognise source code, whatever its layout. Never imports torch."""

@@ -1,0 +1,1 @@
+"""Windows, relative positions and pooled attention."""

@@ -1,0 +1,1 @@
+"""Faster forms of 3-D convolution."""

@@ -1,0 +1,1 @@
+"""Anchors, boxes, suppression, regions of interest and masks."""

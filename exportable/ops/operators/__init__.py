@@ -1,0 +1,1 @@
+"""Torch's operators, in forms that export."""

@@ -1,0 +1,85 @@
+"""Small tools for operators that are written as gathers along one axis."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from exportable.capture.export_call import current_export
+from exportable.capture.onnx_nodes import can_emit, onnx_node
+from exportable.capture.sizes import Size, size_tensor
+from exportable.capture.trace import frozen
+
+
+def per_axis(value: Any, rank: int) -> list[Any]:
+    """An argument given once or for each axis, as a list with plain numbers where possible."""
+    values = frozen(value) if isinstance(value, (list, tuple)) else [frozen(value)]
+    return values * rank if len(values) == 1 else values
+
+
+def all_static(*arguments: Any) -> bool:
+    """Whether no number in these arguments, or in lists of them, is traced or symbolic."""
+    return not any(
+        not all_static(*argument)
+        if isinstance(argument, (list, tuple))
+        else isinstance(argument, (torch.Tensor, torch.SymInt, torch.SymFloat))
+        for argument in arguments
+    )
+
+
+def operand(size: Size, like: torch.Tensor) -> Size:
+    """`size` in a form that can be combined with a tensor: `tensor % SymInt` has no translation."""
+    return size_tensor(size, like.device) if isinstance(size, torch.SymInt) else size
+
+
+def as_scalar(value: Any, dtype: torch.dtype, device: torch.device | None) -> torch.Tensor:
+    """A plain, traced or symbolic number as a 0-d tensor, by default on the CPU."""
+    if isinstance(value, torch.Tensor):
+        return (value.reshape(()) if value.ndim else value).to(device=device or "cpu", dtype=dtype)
+    return torch.scalar_tensor(value, dtype=dtype, device=device or "cpu")
+
+
+def cast(x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """`x.to(dtype)`, which the tracer would record even when it does nothing."""
+    return x if x.dtype == dtype else x.to(dtype)
+
+
+def wide(dtype: torch.dtype) -> torch.dtype:
+    """The type in which to compute positions and statistics for values of `dtype`."""
+    return torch.promote_types(dtype, torch.float32)
+
+
+def clamped(index: torch.Tensor, last: Size) -> torch.Tensor:
+    """`index` kept between 0 and `last`."""
+    # Clip takes no integers before opset 12.
+    if (current_export().opset or 11) >= 12:
+        return index.clamp(size_tensor(0, index.device), size_tensor(last, index.device))
+    index = torch.where(index < 0, size_tensor(0, index.device), index)
+    return torch.where(index > last, size_tensor(last, index.device), index)
+
+
+def take(x: torch.Tensor, axis: int, index: torch.Tensor) -> torch.Tensor:
+    """`x` with `axis` replaced by the axes of `index`: one Gather."""
+    axis %= x.ndim
+    if can_emit() and not torch.jit.is_tracing():
+        shape = (*x.shape[:axis], *index.shape, *x.shape[axis + 1 :])
+        return onnx_node("Gather", (x, index), {"axis": axis}, shape=shape)
+    before = (slice(None),) * axis
+    return x[(*before, index)]  # type: ignore[index]
+
+
+def sliced(x: torch.Tensor, axis: int, start: Size, stop: Size, step: Size = None) -> torch.Tensor:
+    return x[(*[slice(None)] * (axis % x.ndim), slice(start, stop, step))]
+
+
+def trailed(x: torch.Tensor, count: int) -> torch.Tensor:
+    """`x` with `count` more axes of size 1 at the end."""
+    return x[(..., *[None] * count)] if count else x
+
+
+def product(sizes: Sequence[Size]) -> Size:
+    # Not math.prod, whose first step would be one more node in the graph.
+    result = sizes[0]
+    for size in sizes[1:]:
+        result = result * size
+    return result

@@ -1,0 +1,1 @@
+"""Cost volumes and warping."""
