@@ -8,7 +8,7 @@ from pathlib import Path
 
 import onnx
 
-from exportable.verification import graphs
+from exportable.passes import reading
 
 #: Protobuf cannot hold 2 GiB. The margin is for the nodes.
 _MOST_BYTES = 2**31 - 2**27
@@ -30,7 +30,7 @@ def pack(path: Path, external_data: bool | None) -> None:
 
     Past 2 GB the tracer writes one file for each tensor, under names that other graphs use too.
     """
-    files = [path.parent / name for name in graphs.external_files(graphs.read(path))]
+    files = [path.parent / name for name in reading.external_files(reading.read(path))]
     data = path.with_name(f"{path.name}.data")
     size = sum(file.stat().st_size for file in (path, *files))
     split = external_data or size > _MOST_BYTES

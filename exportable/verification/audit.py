@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import onnx
 import torch
 
 from exportable.arguments import dynamic
 from exportable.arguments.example import Example
 from exportable.findings import ExportError, Finding
+from exportable.passes import reading
 from exportable.verification import graphs, inspection, runtimes, tensorrt
 from exportable.verification.judge import Judge
 from exportable.verification.localise import Patching, localise
@@ -81,27 +81,27 @@ class Audit:
 
     def run(self, path: Path) -> Report:
         self.progress("loading the graph")
-        proto = graphs.read(path)
+        graph = reading.read(path)
         report = Report(
             str(path),
             self.target,
-            opset=graphs.opset(proto),
-            nodes=sum(node.op_type != "Constant" for node in graphs.nodes(proto)),
-            inputs={port.name: port.shape or [] for port in graphs.inputs(proto)},
-            outputs={y.name: graphs.port(y).shape or [] for y in proto.graph.output},
-            findings=list(inspection.inspect_graph(proto, self.model, self.opset_version)),
+            opset=reading.opset(graph),
+            nodes=sum(node.op_type != "Constant" for node in reading.nodes(graph)),
+            inputs={port.name: port.shape or [] for port in graphs.inputs(graph)},
+            outputs={port.name: port.shape or [] for port in graphs.outputs(graph)},
+            findings=list(inspection.inspect_graph(graph, self.model, self.opset_version)),
         )
+        del graph
         try:
             judge = self.judge(path)
         except graphs.UnusableGraph as error:
             report.findings += error.findings
             if self.target == "tensorrt":
-                report.findings += tensorrt.check(proto, path, {})
+                report.findings += tensorrt.check(path, {})
             return report
         report.runtime = judge.runtime.name
         report.findings += self._apply_request(judge, list(report.outputs))
-        report.findings += self._about_target(judge, proto, path)
-        del proto
+        report.findings += self._about_target(judge, path)
         report.trials = list(self._trials(judge))
         report.findings += _unverified_axes(judge, report.trials)
         report.findings += _doubts(report.trials)
@@ -130,12 +130,12 @@ class Audit:
                 findings.append(Finding("fixed-axis", message, remedy=remedy, severity="error"))
         return findings
 
-    def _about_target(self, judge: Judge, proto: onnx.ModelProto, path: Path) -> Iterator[Finding]:
+    def _about_target(self, judge: Judge, path: Path) -> Iterator[Finding]:
         for reason in judge.runtime.passed_over:
             yield Finding("provider", f"{reason}; the trials ran in {judge.runtime.name}")
         if self.target == "tensorrt":
             self.progress("checking the graph for TensorRT")
-            yield from tensorrt.check(proto, path, judge.binding.feed(self.example.values))
+            yield from tensorrt.check(path, judge.binding.feed(self.example.values))
             if runtimes.TENSORRT in judge.runtime.name:
                 message = "onnxruntime gives the nodes that TensorRT refuses to another provider"
             else:

@@ -1,40 +1,43 @@
 """What can be said about a graph and a model without running either."""
 
-import math
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import onnx
+import onnx_ir as ir
 import torch
 
 from exportable.arguments.example import Example
 from exportable.findings import Finding
+from exportable.passes import reading
 from exportable.verification import graphs
 
 _MEGABYTE = 2**20
 
 
 def require_weights(
-    proto: onnx.ModelProto, source: graphs.Source, model: torch.nn.Module, example: Example
+    graph: ir.Model, source: reading.Source, model: torch.nn.Module, example: Example
 ) -> None:
     """Raise `UnusableGraph` if the graph lacks its weights."""
-    if not isinstance(source, onnx.ModelProto):
+    if isinstance(source, (str, os.PathLike)):
         folder = Path(source).parent
-        if lost := sorted(f for f in graphs.external_files(proto) if not (folder / f).is_file()):
+        if lost := sorted(f for f in reading.external_files(graph) if not (folder / f).is_file()):
             raise graphs.UnusableGraph.because(
                 "missing-weights",
                 f"the graph keeps its weights in {graphs.some(lost)}, which is not in {folder}",
                 "keep the data file next to the graph, under that name",
             )
-    graph = proto.graph
-    defined = {value.name for value in (*graph.input, *graph.initializer)}
-    defined |= {tensor.values.name for tensor in graph.sparse_initializer}
-    defined |= {name for node in graph.node for name in node.output}
-    missing = [name for node in graph.node for name in node.input if name and name not in defined]
+    missing = [
+        value.name or ""
+        for node in graph.graph
+        for value in node.inputs
+        if value is not None
+        and not (value.producer() or value.is_graph_input() or value.is_initializer())
+    ]
     weights = {name for name, _ in (*model.named_parameters(), *model.named_buffers())}
     missing += [
         port.name
-        for port in graphs.inputs(proto)
+        for port in graphs.inputs(graph)
         if port.name not in example.names and {port.name, port.name.partition(".")[2]} & weights
     ]
     if missing:
@@ -46,18 +49,18 @@ def require_weights(
 
 
 def inspect_graph(
-    proto: onnx.ModelProto, model: torch.nn.Module, opset_version: int | None
+    graph: ir.Model, model: torch.nn.Module, opset_version: int | None
 ) -> Iterator[Finding]:
-    if opset_version is not None and graphs.opset(proto) != opset_version:
+    if opset_version is not None and reading.opset(graph) != opset_version:
         yield Finding(
             "opset",
-            f"the graph has opset {graphs.opset(proto)}, not the {opset_version} asked for",
+            f"the graph has opset {reading.opset(graph)}, not the {opset_version} asked for",
             remedy="the dynamo exporter keeps its own opset when it cannot convert the graph: "
             "ask for that one, or use the tracer (dynamo=False)",
             severity="error",
         )
-    if drawing := graphs.random_nodes(proto):
-        yield graphs.finding_at(
+    if drawing := graphs.random_nodes(graph):
+        yield reading.finding_at(
             drawing[0],
             "random-operator",
             f"the graph draws random numbers in {drawing[0].op_type}, so the outputs that are "
@@ -65,15 +68,12 @@ def inspect_graph(
             "pass the noise in as an input to have the values compared",
             "warning",
         )
-    yield from _large_constants(proto, model)
+    yield from _large_constants(graph, model)
     yield from _fresh_weights(model)
 
 
-def _large_constants(proto: onnx.ModelProto, model: torch.nn.Module) -> Iterator[Finding]:
-    sizes = {
-        name: math.prod(t.dims) * onnx.helper.tensor_dtype_to_np_dtype(t.data_type).itemsize
-        for name, t in graphs.constants(proto).items()
-    }
+def _large_constants(graph: ir.Model, model: torch.nn.Module) -> Iterator[Finding]:
+    sizes = {value: tensor.nbytes for value, tensor in reading.constants(graph).items()}
     weights = sum(t.numel() * t.element_size() for t in (*model.parameters(), *model.buffers()))
     total = sum(sizes.values())
     if total - weights > max(3 * weights, _MEGABYTE):
@@ -84,11 +84,11 @@ def _large_constants(proto: onnx.ModelProto, model: torch.nn.Module) -> Iterator
             f"{sizes[largest] / _MEGABYTE:.1f} MB"
         )
         remedy = "a grid or a repeated tensor was folded into the file: broadcast it instead"
-        user = next((n for n in graphs.nodes(proto) if largest in (*n.input, *n.output)), None)
+        user = largest.producer() or next(iter(largest.consumers()), None)
         if user is None:
             yield Finding("large-constants", message, remedy=remedy)
         else:
-            yield graphs.finding_at(user, "large-constants", message, remedy, "warning")
+            yield reading.finding_at(user, "large-constants", message, remedy, "warning")
 
 
 def _fresh_weights(model: torch.nn.Module) -> Iterator[Finding]:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from exportable.arguments.example import Example, Leaf
+from exportable.passes import reading
 from exportable.torch_internals import tree_leaves
 from exportable.verification import graphs, inspection, runtimes, values
 from exportable.verification.binding import Binding, bindings
@@ -37,7 +38,7 @@ class Judge:
     def __init__(
         self,
         model: torch.nn.Module,
-        graph: graphs.Source,
+        graph: reading.Source,
         args: tuple[Any, ...],
         kwargs: dict[str, Any] | None = None,
         *,
@@ -53,12 +54,12 @@ class Judge:
         self.limits: dict[str, tuple[float, float]] = {}
         self._usual_error: float | None = None
 
-        proto = graphs.read(graph)
-        inspection.require_weights(proto, graph, model, self.example)
-        choices = bindings(self.example, graphs.inputs(proto), input_names)
-        drawn = graphs.downstream(proto, (n.output[0] for n in graphs.random_nodes(proto)))
-        self._random_outputs = {i for i, y in enumerate(proto.graph.output) if y.name in drawn}
-        del proto
+        loaded = reading.read(graph)
+        inspection.require_weights(loaded, graph, model, self.example)
+        choices = bindings(self.example, graphs.inputs(loaded), input_names)
+        drawn = reading.downstream(loaded, (n.outputs[0] for n in graphs.random_nodes(loaded)))
+        self._random_outputs = {i for i, y in enumerate(loaded.graph.outputs) if y in drawn}
+        del loaded
         self.runtime = runtimes.load(graph, target, provider)
         self.binding = choices[0]
         if len(choices) > 1:

@@ -9,15 +9,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import onnx
+import onnx_ir as ir
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from exportable.arguments.example import to_array
+from exportable.capture.sites import is_users
 from exportable.findings import Finding
+from exportable.passes import reading
 from exportable.torch_internals import tree_leaves
-from exportable.verification import graphs, numbers, runtimes
+from exportable.verification import numbers, runtimes
 from exportable.verification.judge import Judge
 from exportable.verification.report import Trial
 
@@ -117,7 +119,7 @@ def _tensors(value: Any) -> list[torch.Tensor]:
 
 
 def localise(
-    judge: Judge, graph: graphs.Source, trial: Trial, patching: Patching | None, cleared: list[str]
+    judge: Judge, graph: reading.Source, trial: Trial, patching: Patching | None, cleared: list[str]
 ) -> Finding:
     """Who is at fault for `trial`, and where.
 
@@ -152,13 +154,13 @@ def localise(
         cleared += ran
 
     feed = judge.binding.feed(values)
-    proto = graphs.read(graph)
+    loaded = reading.read(graph)
     try:
         plain = runtimes.load_onnxruntime(graph, optimize=False).run(feed)
     except Exception as error:
-        node = _node_named_in(str(error), proto)
-        module = None if node is None else graphs.module_of(node)
-        line = (None, None) if node is None else graphs.line_of(node)
+        node = _node_named_in(str(error), loaded)
+        module = None if node is None else reading.module_of(node)
+        line = (None, None) if node is None else reading.line_of(node)
     else:
         if judge.compare(values, expected, plain)[1] is None:
             who = (
@@ -167,8 +169,8 @@ def localise(
             )
             return _finding(model, "runtime-at-fault", trial, None, who, None)
         recorder = _record(judge, values)
-        inner = feed | runtimes.inner_values(graph, feed, _borders(proto, recorder.depth))
-        module = _first_lost(recorder, inner, judge.tolerance, proto.graph.node)
+        inner = feed | runtimes.inner_values(graph, feed, _borders(loaded, recorder.depth))
+        module = _first_lost(recorder, inner, judge.tolerance, loaded.graph)
         line = (None, None)
     if patching is None:
         who = "the fault arose in the export"
@@ -196,23 +198,23 @@ def _record(judge: Judge, values: Sequence[Any], unpatched: bool = True) -> _Rec
     return recorder
 
 
-def _borders(proto: onnx.ModelProto, depth: int) -> list[str]:
+def _borders(graph: ir.Model, depth: int) -> list[str]:
     """The values that pass from one module to another, down to `depth`, and the outputs."""
-    scopes: dict[str, tuple[str, ...]] = {}
-    found = dict.fromkeys(value.name for value in proto.graph.output)
-    for node in proto.graph.node:
-        here = graphs.scope(node)[:depth]
-        found |= dict.fromkeys(name for name in node.input if scopes.get(name, here) != here)
-        if node.op_type != "Constant":
-            scopes |= dict.fromkeys(filter(None, node.output), here)
-    return list(found)
+    found = dict.fromkeys(graph.graph.outputs)
+    for node in graph.graph:
+        here = reading.scope(node)[:depth]
+        for value in filter(None, node.inputs):
+            maker = value.producer()
+            if maker and maker.op_type != "Constant" and reading.scope(maker)[:depth] != here:
+                found[value] = None
+    return [value.name or "" for value in found]
 
 
 def _first_lost(
     recorder: _Recorder,
     theirs: Mapping[Any, np.ndarray],
     tolerance: float,
-    nodes: Iterable[onnx.NodeProto] = (),
+    nodes: Iterable[ir.Node] = (),
 ) -> str | None:
     """The module with the first tensor that the other side neither has nor builds a right one on.
 
@@ -223,8 +225,8 @@ def _first_lost(
         by_size[array.size].append(key)
     readers = collections.defaultdict(set)
     for node in nodes:
-        for name in node.input:
-            readers[name].add(f"{graphs.module_of(node)}.")
+        for value in filter(None, node.inputs):
+            readers[value.name].add(f"{reading.module_of(node)}.")
 
     def found(crossing: _Crossing) -> bool:
         ours, limit = crossing.array.reshape(-1), tolerance * numbers.scale(crossing.array)
@@ -248,9 +250,9 @@ def _first_lost(
     return next((c.module for c in recorder.crossings if not cleared & c.bit), None)
 
 
-def _node_named_in(message: str, proto: onnx.ModelProto) -> onnx.NodeProto | None:
+def _node_named_in(message: str, graph: ir.Model) -> ir.Node | None:
     names = re.findall(r"Name:'([^']+)'", message)
-    return next((node for node in graphs.nodes(proto) if node.name in names), None)
+    return next((node for node in reading.nodes(graph) if node.name in names), None)
 
 
 def _finding(
@@ -266,7 +268,7 @@ def _finding(
     for length in range(len(path), -1, -1):  # torch's own layers send the reader to their owner
         with contextlib.suppress(KeyError, AttributeError):
             code_object = inspect.unwrap(modules[".".join(path[:length])].forward).__code__
-            if graphs.is_users(code_object.co_filename):
+            if is_users(code_object.co_filename):
                 file, line = code_object.co_filename, code_object.co_firstlineno
                 return Finding(code, message, file, line, remedy, "error")
     return Finding(code, message, remedy=remedy, severity="error")

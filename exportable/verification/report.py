@@ -68,6 +68,8 @@ class Report:
     findings: list[Finding] = dataclasses.field(default_factory=list)
     #: The names of the patches that ran. Only `export` knows them.
     patches: list[str] = dataclasses.field(default_factory=list)
+    #: The sizes that the verdict is about: for each dynamic axis, "224..1024/14" or "any".
+    claim: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def ok(self) -> bool:
@@ -136,7 +138,11 @@ class Report:
             verdict = "verified, with warnings"
         else:
             verdict = "verified"
-        return f"{self.path}: {verdict} ({score})"
+        claim = ", ".join(
+            f"any {axis}" if sizes == "any" else f"{axis}={sizes}"
+            for axis, sizes in self.claim.items()
+        )
+        return f"{self.path}: {verdict} ({score}){claim and f' for {claim}'}"
 
 
 def _build(kind: type[T], data: Mapping[str, Any]) -> T:

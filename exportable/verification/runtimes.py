@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import torch
 
 from exportable.capture.export_call import TARGETS
 from exportable.findings import ExportError
-from exportable.verification.graphs import Source, UnusableGraph
+from exportable.passes.reading import Source, read
+from exportable.verification.graphs import UnusableGraph
 
 CPU, CUDA, TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt"))
 Feed = Mapping[str, np.ndarray]
@@ -102,14 +104,10 @@ def _session(graph: Source, provider: str, *, optimize: bool) -> Any:
 
 def inner_values(graph: Source, feed: Feed, names: Collection[str]) -> dict[str, np.ndarray]:
     """Values from inside the graph, as onnxruntime's CPU provider computes them unoptimised."""
-    if isinstance(graph, onnx.ModelProto):
-        proto = onnx.ModelProto()
-        proto.CopyFrom(graph)
-    else:
-        proto = onnx.load(graph, format="protobuf")
-    del proto.graph.output[:]
-    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    values = _session(proto, CPU, optimize=False).run(None, dict(feed))
+    model = ir.external_data.load_to_model(read(graph).clone())
+    known = ir.convenience.create_value_mapping(model.graph)
+    model.graph.outputs[:] = [known[name] for name in names]
+    values = _session(model, CPU, optimize=False).run(None, dict(feed))
     return {n: v for n, v in zip(names, values, strict=True) if isinstance(v, np.ndarray)}
 
 
@@ -125,6 +123,8 @@ def _starts(ort: ModuleType, providers: list[Any]) -> bool:
 
 
 def _content(graph: Source) -> bytes | str:
+    if isinstance(graph, ir.Model):
+        graph = ir.to_proto(graph)
     return graph.SerializeToString() if isinstance(graph, onnx.ModelProto) else os.fspath(graph)
 
 

@@ -10,9 +10,11 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-import onnx
+import onnx_ir as ir
+from onnx_ir.passes.common import ShapeInferencePass
 
 from exportable.findings import Finding, Severity
+from exportable.passes import reading
 from exportable.verification import graphs, runtimes
 
 VERSION = "10.15"
@@ -80,24 +82,24 @@ _ADVICE: dict[str, tuple[Severity, str]] = {
 }
 
 
-def check(proto: onnx.ModelProto, source: graphs.Source, feed: runtimes.Feed) -> list[Finding]:
+def check(source: reading.Source, feed: runtimes.Feed) -> list[Finding]:
     """One finding for each kind of blocker and operator, at the first node that has it."""
     findings = []
-    if (opset := graphs.opset(proto)) not in OPSETS:
+    facts = _Facts(source, feed)
+    if (opset := reading.opset(facts.graph)) not in OPSETS:
         message = f"TensorRT {VERSION} reads opsets {OPSETS[0]} to {OPSETS[-1]}, not {opset}"
         findings.append(Finding("tensorrt-opset", message, severity="error"))
-    facts = _Facts(proto, source, feed)
     places = collections.defaultdict(list)
-    for node in graphs.nodes(proto):
+    for node in reading.nodes(facts.graph):
         for code, message in (*facts.blockers(node), *facts.risks(node)):
             places[code, "" if code in ("float64", "rank") else node.op_type].append(
                 (node, message)
             )
     for (code, _), ((node, message), *others) in places.items():
         severity, remedy = _ADVICE[code]
-        finding = graphs.finding_at(node, f"tensorrt-{code}", message, remedy, severity)
+        finding = reading.finding_at(node, f"tensorrt-{code}", message, remedy, severity)
         if others:
-            modules = dict.fromkeys(graphs.module_of(other) or "the root" for other, _ in others)
+            modules = dict.fromkeys(reading.module_of(other) or "the root" for other, _ in others)
             more = f"{finding.message}; {len(others)} more in {graphs.some(list(modules))}"
             finding = dataclasses.replace(finding, message=more)
         findings.append(finding)
@@ -107,44 +109,44 @@ def check(proto: onnx.ModelProto, source: graphs.Source, feed: runtimes.Feed) ->
 class _Facts:
     """What is known about the graph's values: types, shapes, and what they are computed from."""
 
-    def __init__(self, proto: onnx.ModelProto, source: graphs.Source, feed: runtimes.Feed) -> None:
-        self.functions = {(function.domain, function.name) for function in proto.functions}
-        self.constants = graphs.constants(proto)
-        inputs = graphs.inputs(proto)
-        self.static = all(isinstance(n, int) for port in inputs for n in port.shape or ())
-        names = [port.name for port in inputs]
-        self.computed = graphs.downstream(proto, names)
-        self.from_data = graphs.downstream(proto, names, lambda n: n.op_type in ("Shape", "Size"))
+    def __init__(self, source: reading.Source, feed: runtimes.Feed) -> None:
+        self.graph = graph = reading.read(source)
+        self.functions = {(f.domain, f.name) for f in graph.functions.values()}
+        self.static = all(isinstance(n, int) for x in graphs.inputs(graph) for n in x.shape or ())
+        fed = graphs.fed(graph)
+        self.computed = reading.downstream(graph, fed)
+        self.from_data = reading.downstream(graph, fed, lambda n: n.op_type in ("Shape", "Size"))
         with contextlib.suppress(Exception):  # what cannot be inferred is not checked
-            proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
-        graph = proto.graph
-        self.ports = {
-            v.name: graphs.port(v) for v in (*graph.input, *graph.value_info, *graph.output)
-        }
+            ShapeInferencePass(check_type=False, strict_mode=False)(graph)
         # A k, a number of boxes or a rank that the graph computes is measured on the example.
         self.measured: dict[str, Any] = {}
         watched = {"TopK": 1, "NonMaxSuppression": 0, "Reshape": 1}
-        wanted = dict.fromkeys(
-            node.input[index]
-            for node in graph.node
-            if (index := watched.get(node.op_type, len(node.input))) < len(node.input)
-            and (node.op_type != "Reshape" or self._shape(node.output[0]) is None)
-        )
+        wanted = {
+            value.name or "": None
+            for node in graph.graph
+            if node.op_type in watched
+            and (value := reading.argument(node, watched[node.op_type])) is not None
+            and (node.op_type != "Reshape" or node.outputs[0].shape is None)
+        }
         if wanted:
             with contextlib.suppress(Exception):  # the trials report a graph that does not run
                 self.measured = runtimes.inner_values(source, feed, wanted)
 
-    def _shape(self, name: str) -> list[Any] | None:
-        if name in self.measured:
-            return list(self.measured[name].shape)
-        return self.ports[name].shape if name in self.ports else None
+    def _measured(self, value: ir.Value | None) -> Any:
+        return None if value is None else self.measured.get(value.name or "")
 
-    def _value(self, name: str) -> Any:
-        if name in self.constants and not self.constants[name].external_data:
-            return graphs.array(self.constants[name])
-        return self.measured.get(name)
+    def _shape(self, value: ir.Value | None) -> list[Any] | None:
+        if (array := self._measured(value)) is not None:
+            return list(array.shape)
+        return None if value is None else graphs.port(value).shape
 
-    def blockers(self, node: onnx.NodeProto) -> Iterator[tuple[str, str]]:
+    def _value(self, value: ir.Value | None) -> Any:
+        tensor = reading.constant(value)
+        if tensor is None or isinstance(tensor, ir.ExternalTensor):
+            return self._measured(value)
+        return tensor.numpy()
+
+    def blockers(self, node: ir.Node) -> Iterator[tuple[str, str]]:
         op = node.op_type
         standard = node.domain in ("", "ai.onnx")
         if (node.domain, op) not in self.functions and not (standard and op in SUPPORTED):
@@ -153,22 +155,26 @@ class _Facts:
         elif option := self._unsupported_option(node):
             yield "option", f"TensorRT {VERSION} has no {op} with {option}"
         if op == "TopK":
-            k = self._value(node.input[1]) if len(node.input) > 1 else graphs.attribute(node, "k")
+            k = (
+                self._value(node.inputs[1])
+                if len(node.inputs) > 1
+                else reading.attribute(node, "k")
+            )
             if k is not None and (k := k if isinstance(k, int) else k.item()) > MOST_TOP_K:
                 yield "topk", f"TopK takes {k} values, and TensorRT at most {MOST_TOP_K}"
         if op == "NonMaxSuppression":
-            boxes = (self._shape(node.input[0]) or [0, 0])[1]
+            boxes = (self._shape(node.inputs[0]) or [0, 0])[1]
             if isinstance(boxes, int) and boxes > MOST_NMS_BOXES:
                 yield "nms", f"NMS gets {boxes} boxes, and TensorRT looks at {MOST_NMS_BOXES}"
-        rank = max(len(self._shape(name) or ()) for name in node.output)
-        if op == "Reshape" and len(node.input) > 1 and node.input[1] in self.measured:
-            rank = self.measured[node.input[1]].size
+        rank = max(len(self._shape(value) or ()) for value in node.outputs)
+        if op == "Reshape" and (sizes := self._measured(reading.argument(node, 1))) is not None:
+            rank = sizes.size
         if rank > MOST_AXES:
             yield "rank", f"a tensor has {rank} axes, and TensorRT allows {MOST_AXES}"
 
-    def _unsupported_option(self, node: onnx.NodeProto) -> str | None:
+    def _unsupported_option(self, node: ir.Node) -> str | None:
         def option(name: str, default: Any = None) -> Any:
-            return graphs.attribute(node, name, default)
+            return reading.attribute(node, name, default)
 
         match node.op_type:
             case "Resize" if option("antialias"):
@@ -177,28 +183,27 @@ class _Facts:
                 option("coordinate_transformation_mode", "half_pixel") not in _COORDINATES
             ):
                 return f"coordinate mode {option('coordinate_transformation_mode')}"
-            case "MaxPool" if len(node.output) > 1 and node.output[1]:
+            case "MaxPool" if len(node.outputs) > 1 and node.outputs[1].name:
                 return "an output of indices"
             case "MaxPool" | "AveragePool" | "LpPool" if set(option("dilations", ())) - {1}:
                 return "dilation"
-            case "GridSample" if len(self._shape(node.input[0]) or range(4)) != 4:
+            case "GridSample" if len(self._shape(node.inputs[0]) or range(4)) != 4:
                 return "an input of other than 4 axes"
             case "ScatterND" if option("reduction", "none") != "none":
                 return "a reduction"
         return None
 
-    def risks(self, node: onnx.NodeProto) -> Iterator[tuple[str, str]]:
+    def risks(self, node: ir.Node) -> Iterator[tuple[str, str]]:
         op = node.op_type
-        shaping = [name for i, name in enumerate(node.input) if i in _SHAPING_INPUTS.get(op, ())]
+        shaping = [x for i, x in enumerate(node.inputs) if i in _SHAPING_INPUTS.get(op, ())]
         if self.from_data.intersection(shaping):
             yield "data-dependent-shape", f"the shape that {op} returns depends on input values"
-        ports = (self.ports[name] for name in (*node.input, *node.output) if name in self.ports)
-        if any(port.dtype == "float64" for port in ports):
+        if any(x and x.dtype == ir.DataType.DOUBLE for x in (*node.inputs, *node.outputs)):
             yield "float64", "TensorRT computes float64 in float32"
-        if op == "Pad" and self.static and self.computed.intersection(node.input[1:2]):
+        if op == "Pad" and self.static and self.computed.intersection(node.inputs[1:2]):
             yield "computed-pad", "the amounts of a Pad are computed, though every size is static"
         if op == "InstanceNormalization" and not self.static:
-            shape = self._shape(node.input[0])
+            shape = self._shape(node.inputs[0])
             if shape is None or not all(isinstance(size, int) for size in shape[2:]):
                 yield "instance-norm", "InstanceNormalization has a dynamic width, height or depth"
         if op == "If":

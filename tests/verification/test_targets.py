@@ -14,6 +14,7 @@ from torch import nn
 
 import exportable
 from exportable import ExportError
+from exportable.passes import reading
 from exportable.verification import graphs, runtimes, tensorrt
 from support import BATCH, IMAGE, Apply
 
@@ -102,9 +103,9 @@ def graph(signature, body, opset=20):
 def checked(proto, size=1):
     feed = {
         port.name: np.ones([n if isinstance(n, int) else size for n in port.shape], port.dtype)
-        for port in graphs.inputs(proto)
+        for port in graphs.inputs(reading.read(proto))
     }
-    return {f.code.removeprefix("tensorrt-") for f in tensorrt.check(proto, proto, feed)}
+    return {f.code.removeprefix("tensorrt-") for f in tensorrt.check(proto, feed)}
 
 
 @pytest.mark.parametrize(("size", "found"), [(3840, set()), (3841, {"topk"})])

@@ -1,0 +1,1 @@
+"""Changes to the finished graph, on `onnx_ir`."""
