@@ -11,6 +11,14 @@ from exportable.codemod.drop_ins import DROP_INS
 from exportable.engine.registry import all_patches
 
 DOCS = Path(__file__).parent
+#: The heading for each folder of `ops`.
+OPS = {
+    "python": "Sizes, numbers and conditions",
+    "operators": "Padding",
+    "attention": "Windows and relative positions",
+    "detection": "Detection",
+    "stereo": "Stereo",
+}
 
 
 def patch_table(*, operators: bool) -> str:
@@ -41,14 +49,15 @@ def rule_table() -> str:
 
 
 def ops_table() -> str:
-    lines = ["| Function | What it does |", "|---|---|"]
+    tables = {heading: ["| Function | What it does |", "|---|---|"] for heading in OPS.values()}
     functions = [getattr(ops, name) for name in ops.__all__]
     for function in sorted(functions, key=lambda f: (f.__module__, f.__name__)):
+        lines = tables[OPS.get(function.__module__.split(".")[2], OPS["python"])]
         signature = inspect.signature(function)
         bare = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
         summary = " ".join((inspect.getdoc(function) or "").partition("\n\n")[0].split())
         lines.append(f"| `{function.__name__}{inspect.Signature(bare)}` | {summary} |")
-    return "\n".join(lines)
+    return "\n\n".join("\n".join([f"## {name}", "", *lines]) for name, lines in tables.items())
 
 
 def pages() -> dict[Path, str]:

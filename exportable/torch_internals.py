@@ -41,6 +41,11 @@ def is_fake(value: object) -> bool:
     return is_fake(value)
 
 
+def has_tracing_context() -> bool:
+    """Whether `torch.export` or `torch.compile` is at work in this very thread."""
+    return torch._guards.TracingContext.try_get() is not None
+
+
 def symbol_of(size: torch.SymInt) -> Any:
     """The sympy expression that `size` was created with."""
     return size.node._expr

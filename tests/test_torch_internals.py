@@ -48,13 +48,14 @@ def test_symbols_and_guards():
         def forward(self, x):
             size = x.shape[0]
             seen.update(fake=internals.is_fake(x), example=internals.example_of(size))
-            seen.update(symbol=internals.symbol_of(size))
+            seen.update(symbol=internals.symbol_of(size), context=internals.has_tracing_context())
             with internals.guards_reported(size, guards.append):
                 return x + 1 if size > 4 else x
 
     x = torch.ones(6)
     torch.export.export(Branches(), (x,), dynamic_shapes=({0: torch.export.Dim.AUTO},))
     assert (seen["fake"], internals.is_fake(x), seen["example"]) == (True, False, 6)
+    assert seen["context"] and not internals.has_tracing_context()
     assert [[bool(guard.subs({seen["symbol"]: n})) for n in (4, 5)] for guard in guards] == [
         [False, True]
     ]

@@ -6,8 +6,9 @@ import threading
 from collections.abc import Iterator
 from typing import Literal
 
+from exportable.targets import TARGETS, Target
+
 Exporter = Literal["dynamo", "tracer"]
-TARGETS = ("onnxruntime", "cpu", "openvino", "tensorrt")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +47,11 @@ _state = _State()
 def current_export() -> ExportCall:
     """The export call that this thread is in."""
     return _state.call
+
+
+def current_target() -> Target:
+    """What the runtime can do for which this thread is exporting."""
+    return TARGETS[_state.call.target]
 
 
 def sizes_now_vary() -> None:

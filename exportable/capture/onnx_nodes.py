@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from exportable.capture.export_call import ExportCall, current_export, during
+from exportable.capture.recording import by_tracer, is_tracing
 from exportable.capture.sizes import Size, is_static
 from exportable.torch_internals import paused, untraced
 
@@ -47,7 +48,7 @@ def onnx_node(
     dtype = dtype or first.dtype
     # onnxruntime crashes on some operators whose last input is present but empty.
     given = inputs[: max(i for i, x in enumerate(inputs) if x is not None) + 1]
-    if not torch.jit.is_tracing():
+    if not by_tracer():
         if shape is None:
             assert compute is not None
             with during(ExportCall()):
@@ -79,8 +80,7 @@ def onnx_node(
 def can_emit(since: int = 0) -> bool:
     """Whether `torch.onnx.export` is capturing this call, at opset `since` or later."""
     call = current_export()
-    capturing = torch.jit.is_tracing() or torch.compiler.is_exporting()
-    return call.exporter is not None and capturing and (call.opset or since) >= since
+    return call.exporter is not None and is_tracing() and (call.opset or since) >= since
 
 
 def lowered(

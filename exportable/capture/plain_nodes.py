@@ -7,13 +7,14 @@ import torch
 import torch.nn.functional as F
 
 from exportable.capture.onnx_nodes import can_emit, onnx_node
+from exportable.capture.recording import by_tracer
 from exportable.capture.sizes import shape_of
 from exportable.torch_internals import untraced
 
 
 def constant(values: np.ndarray, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     """`values` as a constant of the graph."""
-    with untraced() if torch.jit.is_tracing() else contextlib.nullcontext():
+    with untraced() if by_tracer() else contextlib.nullcontext():
         return torch.tensor(values, dtype=dtype, device=device)
 
 
@@ -23,7 +24,7 @@ def zero_padded(x: torch.Tensor, axis: int, before: int, after: int) -> torch.Te
         return x
     axis %= x.dim()
     amounts = (0, 0) * (x.dim() - 1 - axis) + (before, after)
-    if not (torch.jit.is_tracing() and can_emit(since=11)):
+    if not (by_tracer() and can_emit(since=11)):
         return F.pad(x, amounts)
     # The tracer reorders F.pad's amounts in the graph, with seven nodes that it does not fold.
     pads = np.zeros((2, x.dim()))

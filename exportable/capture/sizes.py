@@ -9,19 +9,47 @@ from typing import Any, TypeAlias
 import torch
 
 from exportable.capture.export_call import current_export
+from exportable.capture.recording import by_tracer
+from exportable.capture.trace import from_sizes
+from exportable.torch_internals import symbolic_parts, untraced
 
 #: An `int`, a `torch.SymInt` or a 0-d tensor. Type checkers can't follow arithmetic on that union.
 Size: TypeAlias = Any
 
 
-def settle(size: Size) -> Size:
-    """`size` as a plain `int` if it cannot vary in this export, else unchanged.
+def settle(size: Any) -> Any:
+    """`size` as a plain number if it cannot vary in this export, else unchanged.
 
-    Only for a value computed from sizes alone, never for one computed from a tensor's contents.
+    Lists and tuples are handled item by item. What came from a tensor's contents can always vary.
     """
-    if isinstance(size, torch.Tensor) and not current_export().dynamic:
+    if isinstance(size, (list, tuple)):
+        return [settle(item) for item in size]
+    if current_export().dynamic or not (isinstance(size, torch.Tensor) and by_tracer()):
+        return size
+    if not from_sizes(size):
+        return size
+    with untraced():
+        return size.item() if size.numel() == 1 else size
+
+
+def fixed(size: Size) -> Size:
+    """A traced `size` as it is on the example, with no record in the trace.
+
+    For a size that the caller knows to be the same for every input, as the tracer can't.
+    """
+    if not isinstance(size, torch.Tensor):
+        return size
+    with untraced():
         return int(size)
-    return size
+
+
+def example_value(size: Size) -> int | None:
+    """What `size` is on the example, without assuming so in the graph. `None` if it isn't known."""
+    if not isinstance(size, torch.SymInt):
+        return int(fixed(size))
+    expression, computed, given = symbolic_parts(size)
+    value = expression.subs({**computed, **given})
+    return int(value) if value.is_number else None
 
 
 def shape_of(x: torch.Tensor) -> tuple[Size, ...]:
@@ -29,19 +57,29 @@ def shape_of(x: torch.Tensor) -> tuple[Size, ...]:
     return tuple(settle(size) for size in x.shape)
 
 
-def is_static(*sizes: Size) -> bool:
-    """Whether Python may branch on all of `sizes` without freezing anything into the graph."""
-    return not any(isinstance(size, (torch.Tensor, torch.SymInt)) for size in sizes)
+def is_static(*sizes: Any) -> bool:
+    """Whether Python may branch on all of `sizes`, or lists of them, without freezing anything."""
+    return all(
+        is_static(*size)
+        if isinstance(size, (list, tuple))
+        else not isinstance(size, (torch.Tensor, torch.SymInt, torch.SymFloat))
+        for size in sizes
+    )
 
 
-def size_tensor(size: Size, device: torch.device | None = None) -> torch.Tensor:
-    """`size` as a 0-d int64 tensor that follows the input's shape in the graph.
+def size_tensor(sizes: Any, device: Any = None, dtype: torch.dtype = torch.int64) -> torch.Tensor:
+    """A size, or nested sequences of sizes, as a tensor that follows the input's shape.
 
     It is on the CPU by default, as the tracer's own sizes are, so that any two can be stacked.
     """
-    if isinstance(size, torch.Tensor):
-        return size.to(device=device or "cpu", dtype=torch.int64)
-    return torch.scalar_tensor(size, dtype=torch.int64, device=device or "cpu")
+    device = "cpu" if device is None else device
+    if isinstance(sizes, torch.Tensor):
+        return sizes.to(device=device, dtype=dtype)
+    if not isinstance(sizes, (list, tuple)):
+        return torch.scalar_tensor(sizes, dtype=dtype, device=device)
+    if is_static(sizes) and not by_tracer():  # which would warn of a constant
+        return torch.tensor(sizes, dtype=dtype, device=device)
+    return torch.stack([size_tensor(size, device, dtype) for size in sizes])
 
 
 def ceil_div(size: Size, divisor: Size) -> Size:

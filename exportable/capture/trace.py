@@ -5,8 +5,7 @@ from typing import Any
 
 import torch
 
-from exportable.capture.export_call import current_export
-from exportable.capture.sizes import Size
+from exportable.capture.recording import by_tracer
 from exportable.torch_internals import traced_value, untraced
 
 _SIZES = ("aten::size", "aten::numel")
@@ -17,32 +16,6 @@ _SAME_VALUES = (
 )
 _POSITIONS = ("aten::argmax", "aten::argmin", "aten::argsort", "aten::nonzero")
 _VALUES_AND_POSITIONS = ("aten::topk", "aten::sort", "aten::max", "aten::min")
-
-
-def example_size(size: Size) -> int:
-    """The value that a traced `size` has on the example, with no record in the trace."""
-    with untraced():
-        return int(size)
-
-
-def fixed(size: Size) -> Size:
-    """A size that the caller knows to be the same for every input, as the tracer can't."""
-    return example_size(size) if isinstance(size, torch.Tensor) else size
-
-
-def frozen(size: Any) -> Any:
-    """Like `settle`, for an operator's argument: it may also have come from a tensor's contents.
-
-    Lists and tuples are handled item by item.
-    """
-    if isinstance(size, (list, tuple)):
-        return [frozen(item) for item in size]
-    if not (isinstance(size, torch.Tensor) and torch.jit.is_tracing()):
-        return size
-    if current_export().dynamic or not from_sizes(size):
-        return size
-    with untraced():
-        return size.item() if size.numel() == 1 else size
 
 
 def from_sizes(x: torch.Tensor) -> bool:
@@ -59,9 +32,9 @@ def from_sizes(x: torch.Tensor) -> bool:
     return True
 
 
-def is_size_of(size: Size, x: torch.Tensor, axis: int) -> bool:
+def is_size_of(size: Any, x: torch.Tensor, axis: int) -> bool:
     """Whether `size` is known to equal `x.shape[axis]` at every input shape."""
-    if not (isinstance(size, torch.Tensor) and torch.jit.is_tracing()):
+    if not (isinstance(size, torch.Tensor) and by_tracer()):
         # Comparing symbolic sizes with == would record an assumption; their formulas don't.
         return str(size) == str(x.shape[axis])
     node = traced_value(size).node()

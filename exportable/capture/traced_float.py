@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from exportable.capture.recording import by_dynamo, by_tracer
 from exportable.capture.sizes import Size, size_tensor
 from exportable.torch_internals import is_fake, surely, tree_leaves, tree_map
 
@@ -39,22 +40,16 @@ class Ratio(NamedTuple):
     exact: bool
 
 
-def is_tracing() -> bool:
-    """Whether the model is being run to make a graph, by either exporter."""
-    return torch.jit.is_tracing() or torch.compiler.is_exporting()
-
-
 def is_traced(value: Any) -> bool:
     """Whether turning `value` into a Python number would freeze it into a graph."""
     if isinstance(value, torch.Tensor):
-        # Dynamo's flag is shared by all threads.
-        return torch.jit.is_tracing() or (torch.compiler.is_exporting() and is_fake(value))
+        return by_tracer() or (by_dynamo() and is_fake(value))
     return isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool, TracedFloat))
 
 
 def is_traced_size(value: Any) -> bool:
     if isinstance(value, torch.Tensor):
-        return torch.jit.is_tracing() and value.ndim == 0 and value.dtype == torch.int64
+        return by_tracer() and value.ndim == 0 and value.dtype == torch.int64
     return isinstance(value, torch.SymInt)
 
 
@@ -170,7 +165,7 @@ class TracedFloat:
         return bool(self != 0)
 
     def __format__(self, spec: str) -> str:
-        return format(float(self), spec) if torch.jit.is_tracing() else "<traced float>"
+        return format(float(self), spec) if by_tracer() else "<traced float>"
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -186,7 +181,7 @@ class TracedFloat:
 
 def as_size(whole: torch.Tensor) -> Size:
     """A 0-d int64 tensor in the form that sizes take under the exporter in use."""
-    return whole if torch.jit.is_tracing() else whole.item()
+    return whole if by_tracer() else whole.item()
 
 
 def _floored(value: Any) -> Any:
@@ -233,7 +228,7 @@ def _rounded_ratio(ratio: Ratio, mode: str) -> Size | None:
     top, bottom = ratio.top, ratio.bottom
     if _is_one(bottom):
         return top
-    if torch.jit.is_tracing():
+    if by_tracer():
         top, bottom = size_tensor(top), size_tensor(bottom)
         rest = top % bottom  # it has the divisor's sign, so the divisions below leave no remainder
         floor = (top - rest) // bottom

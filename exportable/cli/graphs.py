@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import exportable
-from exportable.capture.export_call import TARGETS
 from exportable.cli.options import option
 from exportable.cli.reports import Printing, Progress, check_destinations, run
 from exportable.cli.spec import ModelSpec
 from exportable.cli.terminal import UsageError
 from exportable.cli.values import InputSpec, parse_sizes, split_commas
+from exportable.targets import TARGETS
 
 if TYPE_CHECKING:
     from exportable.cli.loading import Job
 
-Target = enum.StrEnum("Target", TARGETS)  # type: ignore[misc]
-_DEFAULT_TARGET = Target(TARGETS[0])
+Target = enum.StrEnum("Target", [*TARGETS])  # type: ignore[misc]
+_DEFAULT_TARGET = Target("onnxruntime")
 
 
 class Exporter(enum.StrEnum):

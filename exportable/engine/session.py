@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from exportable.capture.export_call import TARGETS, ExportCall, current_export, during
+from exportable.capture.export_call import ExportCall, current_export, during
 from exportable.capture.reporting import reported_to
 from exportable.engine import functions
 from exportable.engine.applied import Ledger
@@ -23,6 +23,7 @@ from exportable.engine.routing import assigned, thread
 from exportable.engine.source_fixes import Rewrite, discover
 from exportable.engine.state import preserved
 from exportable.engine.trampoline import SLOTS, redirected
+from exportable.targets import target_named
 from exportable.torch_internals import is_fake, tree_leaves
 
 #: Given the model's inputs, a context that is entered around its forward.
@@ -48,8 +49,7 @@ class Options:
         diagnose: bool = True,
     ) -> "Options":
         """Options from the arguments of `patched`. Raises ValueError for a name that is unknown."""
-        if target not in TARGETS:
-            raise ValueError(f"unknown target {target!r}: choose from {', '.join(TARGETS)}")
+        target_named(target)
         patches = select(only, skip)
         if unknown := set(bind or ()) - {patch.name for patch in patches}:
             raise ValueError(f"bind names no selected patch: {', '.join(sorted(unknown))}")

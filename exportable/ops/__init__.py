@@ -1,6 +1,6 @@
 """Traceable building blocks. Only the names in `__all__` are public."""
 
-from exportable.capture.traced_float import is_tracing
+from exportable.capture.recording import is_tracing
 from exportable.ops.attention.relative_positions import (
     add_decomposed_relative_positions,
     relative_position_table,

@@ -14,6 +14,7 @@ from exportable.arguments import dynamic
 from exportable.arguments.example import Example
 from exportable.findings import ExportError, Finding
 from exportable.passes import reading
+from exportable.targets import TARGETS
 from exportable.verification import graphs, inspection, runtimes, tensorrt
 from exportable.verification.judge import Judge
 from exportable.verification.localise import Patching, localise
@@ -96,7 +97,7 @@ class Audit:
             judge = self.judge(path)
         except graphs.UnusableGraph as error:
             report.findings += error.findings
-            if self.target == "tensorrt":
+            if TARGETS[self.target].builds_engine:
                 report.findings += tensorrt.check(path, {})
             return report
         report.runtime = judge.runtime.name
@@ -133,7 +134,7 @@ class Audit:
     def _about_target(self, judge: Judge, path: Path) -> Iterator[Finding]:
         for reason in judge.runtime.passed_over:
             yield Finding("provider", f"{reason}; the trials ran in {judge.runtime.name}")
-        if self.target == "tensorrt":
+        if TARGETS[self.target].builds_engine:
             self.progress("checking the graph for TensorRT")
             yield from tensorrt.check(path, judge.binding.feed(self.example.values))
             if runtimes.TENSORRT in judge.runtime.name:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, TypeVar
 
 from exportable.findings import Finding
+from exportable.targets import TARGETS
 
 FORMAT_VERSION = 1
 Status = Literal["ok", "wrong", "error", "rejected"]
@@ -132,7 +133,7 @@ class Report:
         )
         if not self.ok:
             verdict = "FAILED"
-        elif self.target == "tensorrt":
+        elif self.target in TARGETS and TARGETS[self.target].builds_engine:
             verdict = "no known blocker for TensorRT"
         elif any(finding.severity == "warning" for finding in self.findings):
             verdict = "verified, with warnings"

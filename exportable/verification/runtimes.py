@@ -12,9 +12,9 @@ import onnx
 import onnx_ir as ir
 import torch
 
-from exportable.capture.export_call import TARGETS
 from exportable.findings import ExportError
 from exportable.passes.reading import Source, read
+from exportable.targets import TARGETS, target_named
 from exportable.verification.graphs import UnusableGraph
 
 CPU, CUDA, TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt"))
@@ -38,9 +38,7 @@ def brief(error: BaseException, length: int = 300) -> str:
 
 def require(target: str, provider: str | None) -> None:
     """Raise unless a graph can be run for `target` on `provider` here."""
-    if target not in TARGETS:
-        raise ValueError(f"unknown target {target!r}: choose from {', '.join(TARGETS)}")
-    if target != "openvino":
+    if target_named(target).runtime == "onnxruntime":
         _providers(target, provider)
     elif provider is not None:
         raise ValueError("provider chooses a part of onnxruntime: leave it out for target openvino")
@@ -50,7 +48,7 @@ def require(target: str, provider: str | None) -> None:
 
 def load(graph: Source, target: str = "onnxruntime", provider: str | None = None) -> Runtime:
     require(target, provider)
-    if target == "openvino":
+    if TARGETS[target].runtime == "openvino":
         return _load_openvino(graph)
     *preferred, last = _providers(target, provider)
     passed_over: list[str] = []
@@ -132,10 +130,10 @@ def _providers(target: str, provider: str | None) -> list[str]:
     """The providers to try, in order."""
     available = _onnxruntime().get_available_providers()
     if provider is None:
-        wanted = {"tensorrt": [TENSORRT, CUDA], "onnxruntime": [CUDA]}.get(target, [])
+        wanted = TARGETS[target].providers
         return [*(p for p in wanted if p in available and torch.cuda.is_available()), CPU]
     spellings = (provider.lower(), f"{provider.lower()}executionprovider")
-    if target == "cpu" and CPU.lower() not in spellings:
+    if TARGETS[target].cpu_only and CPU.lower() not in spellings:
         raise ValueError(f"target cpu runs on {CPU}: use target onnxruntime for {provider}")
     if not (matches := [name for name in available if name.lower() in spellings]):
         raise ExportError(

@@ -7,8 +7,7 @@ import torch
 
 import exportable
 from exportable import ops
-from exportable.capture.sizes import Size, settle
-from exportable.capture.trace import fixed
+from exportable.capture.sizes import Size, fixed, settle
 from exportable.digests import copies
 from exportable.ops.attention.window_layout import WindowLayout
 from exportable.ops.attention.window_tables import map_sizes

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 import exportable
+from exportable.capture.recording import by_dynamo
 from exportable.torch_internals import is_fake, tree_leaves, without_subclasses
 
 
@@ -13,7 +14,7 @@ from exportable.torch_internals import is_fake, tree_leaves, without_subclasses
     "monai.data.meta_tensor:MetaTensor.__new__",
     name="monai.meta_tensor",
     model="MetaTensor",
-    when=lambda call: torch.compiler.is_exporting() and not torch.jit.is_tracing(),
+    when=lambda call: by_dynamo(),
 )
 def new(
     cls: type, x: Any, affine: Any, meta: Any, applied_operations: Any, *_: Any, **kwargs: Any

@@ -8,8 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import exportable
-from exportable.capture.sizes import Size, is_static
-from exportable.capture.trace import fixed
+from exportable.capture.sizes import Size, fixed, is_static
 from exportable.ops.attention.window_attention import window_attention, window_bias
 from exportable.ops.attention.window_layout import (
     WindowLayout,

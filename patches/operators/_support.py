@@ -11,6 +11,7 @@ import torch
 
 import exportable
 from exportable.capture.export_call import ExportCall
+from exportable.capture.recording import by_dynamo, by_tracer, is_tracing
 
 F = TypeVar("F", bound=Callable[..., Any])
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
@@ -18,15 +19,15 @@ _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 
 def tracer(call: ExportCall | None = None) -> bool:
     """Whether the tracer is recording. `call.exporter` is unknown under a drop-in's bare export."""
-    return torch.jit.is_tracing()
+    return by_tracer()
 
 
 def dynamo(call: ExportCall | None = None) -> bool:
-    return not torch.jit.is_tracing() and torch.compiler.is_exporting()
+    return by_dynamo()
 
 
 def either(call: ExportCall) -> bool:
-    return tracer() or dynamo()
+    return is_tracing()
 
 
 def named(names: str, *owners: Any) -> list[Any]:

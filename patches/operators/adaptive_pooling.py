@@ -9,9 +9,9 @@ from torch import Tensor
 
 import exportable
 from exportable.capture.onnx_nodes import if_fixed, onnx_node
-from exportable.capture.trace import example_size
+from exportable.capture.sizes import fixed, is_static
 from exportable.ops.operators import pooling
-from exportable.ops.operators.indices import all_static, per_axis
+from exportable.ops.operators.indices import per_axis
 
 from ._support import named, operator_patch, tracer
 
@@ -54,12 +54,12 @@ def adaptive_max_pool1d(input: Tensor, output_size: Any) -> Any:
 
 def _is_global(x: Tensor, sizes: list[Any], rank: int) -> bool:
     # Without a batch axis, the tracer's global pooling skips the first axis of the plane.
-    return x.ndim == rank + 2 and all_static(sizes) and sizes == [1] * rank
+    return x.ndim == rank + 2 and is_static(sizes) and sizes == [1] * rank
 
 
 def _dynamo_manages(x: Tensor, sizes: list[Any], rank: int) -> bool:
     invalid = x.ndim - rank not in (1, 2) or len(sizes) != rank
-    return invalid or (not tracer() and rank < 3 and all_static(sizes, x.shape[-rank:]))
+    return invalid or (not tracer() and rank < 3 and is_static(sizes, x.shape[-rank:]))
 
 
 def _even_average(x: Tensor, kernel: list[int]) -> Tensor:
@@ -78,16 +78,16 @@ def _pooled(
 ) -> Tensor:
     """Ordinary pooling where the windows are equal and can't change, else gathered windows."""
     plane = x.shape[-len(sizes) :]
-    if x.ndim == len(sizes) + 2 and (tracer() or all_static(plane, sizes)):
-        read = example_size if tracer() else int
+    if x.ndim == len(sizes) + 2 and (tracer() or is_static(plane, sizes)):
+        read = fixed if tracer() else int
         counts = [n if m is None else m for n, m in zip(plane, sizes, strict=True)]
         parts = [
             divmod(read(n), read(m) or read(n) + 1) for n, m in zip(plane, counts, strict=True)
         ]
         if not any(rest for _, rest in parts):
-            fixed = plain(x, [kernel for kernel, _ in parts])
+            frozen = plain(x, [kernel for kernel, _ in parts])
             if not (tracer() and exportable.current_export().dynamic):
-                return fixed
-            return if_fixed([*plane, *counts], fixed, gathered(x, _windows(x, sizes)))
+                return frozen
+            return if_fixed([*plane, *counts], frozen, gathered(x, _windows(x, sizes)))
     result = gathered(x, _windows(x, sizes))
     return x.clone() if result is x else result

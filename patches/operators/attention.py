@@ -8,7 +8,7 @@ from torch import Tensor
 
 import exportable
 from exportable.capture.export_call import ExportCall
-from exportable.capture.trace import example_size
+from exportable.capture.sizes import fixed
 from exportable.ops.operators.multihead import additive, attend, split_heads
 
 from ._support import either, operator_patch, tracer
@@ -50,7 +50,7 @@ def multi_head_attention(
     if (training and dropout_p > 0) or (is_causal and attn_mask is None):
         return NotImplemented
     batched = query.ndim == 3
-    size = example_size(embed_dim_to_check)
+    size = fixed(embed_dim_to_check)
     width = size // num_heads
     matrices: Any = (q_proj_weight, k_proj_weight, v_proj_weight)
     if not use_separate_proj_weight:

@@ -7,15 +7,15 @@ import torch.nn.functional as F
 
 from exportable.capture.export_call import ExportCall
 from exportable.capture.onnx_nodes import can_emit, onnx_node
-from exportable.capture.sizes import is_static
-from exportable.capture.trace import fixed
+from exportable.capture.sizes import fixed, is_static
 from exportable.ops.conv3d.choice import fastest_conv3d
+from exportable.targets import TARGETS
 
 from ._support import operator_patch
 
 
 def _for_cpu(call: ExportCall) -> bool:
-    return call.target == "cpu"
+    return TARGETS[call.target].cpu_only
 
 
 @operator_patch("conv3d", F.conv3d, when=_for_cpu)

@@ -7,10 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from exportable.capture.onnx_nodes import can_emit, if_fixed, inferred_sizes, lowered
-from exportable.capture.sizes import shape_of
-from exportable.capture.trace import example_size, frozen
+from exportable.capture.sizes import fixed, is_static, settle, shape_of
 from exportable.ops.operators import grouped_convolution
-from exportable.ops.operators.indices import all_static, per_axis
+from exportable.ops.operators.indices import per_axis
 from exportable.ops.operators.rearranging import padded
 from exportable.torch_internals import untraced
 
@@ -44,7 +43,7 @@ def convolution(
     else:
         amounts = per_axis(0 if isinstance(padding, str) else padding, weight.ndim - 2)
         pairs = [(amount, amount) for amount in amounts]
-    return _convolve(input, weight, bias, stride, pairs, dilation, frozen(groups), False)
+    return _convolve(input, weight, bias, stride, pairs, dilation, settle(groups), False)
 
 
 @operator_patch(
@@ -69,12 +68,12 @@ def transposed_convolution(
         per_axis(value, weight.ndim - 2) for value in (stride, padding, output_padding, dilation)
     )
     pairs = [(amount, amount - more) for amount, more in zip(padding, extra, strict=True)]
-    return _convolve(input, weight, bias, stride, pairs, dilation, frozen(groups), True)
+    return _convolve(input, weight, bias, stride, pairs, dilation, settle(groups), True)
 
 
 def _is_usual(weight: Tensor, *arguments: Any) -> bool:
     known_kernel = isinstance(weight, torch.nn.Parameter) or not (tracer() and can_emit())
-    return known_kernel and all_static(arguments)
+    return known_kernel and is_static(arguments)
 
 
 def _convolve(
@@ -96,23 +95,23 @@ def _convolve(
         else grouped_convolution.convolution
     )
     if not (tracer() and can_emit()):
-        if transposed or not all_static(attributes):
+        if transposed or not is_static(attributes):
             return general(x, weight, bias, stride, pairs, dilation, groups)
         convolve = getattr(F, f"conv{len(stride)}d")
         return convolve(padded(x, pairs), weight, bias, stride, 0, dilation, groups)
 
-    def fixed(x: Tensor, pairs: Pairs) -> Tensor:
-        steps, gaps = (list(map(example_size, values)) for values in (stride, dilation))
-        amounts = [(example_size(before), example_size(after)) for before, after in pairs]
-        return _node(x, weight, bias, steps, amounts, gaps, example_size(groups), transposed)
+    def frozen(x: Tensor, pairs: Pairs) -> Tensor:
+        steps, gaps = (list(map(fixed, values)) for values in (stride, dilation))
+        amounts = [(fixed(before), fixed(after)) for before, after in pairs]
+        return _node(x, weight, bias, steps, amounts, gaps, fixed(groups), transposed)
 
-    y = fixed(x, pairs)
+    y = frozen(x, pairs)
     amounts = [amount for pair in pairs for amount in pair]
     if transposed:
         attributes += amounts
-    elif not all_static(amounts):
-        y = if_fixed(amounts, y, fixed(padded(x, pairs), [(0, 0)] * len(pairs)))
-    if all_static(attributes):
+    elif not is_static(amounts):
+        y = if_fixed(amounts, y, frozen(padded(x, pairs), [(0, 0)] * len(pairs)))
+    if is_static(attributes):
         return y
     return if_fixed(attributes, y, general(x, weight, bias, stride, pairs, dilation, groups))
 

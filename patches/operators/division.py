@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportable.capture.trace import frozen, never_negative
+from exportable.capture.sizes import settle
+from exportable.capture.trace import never_negative
 from exportable.ops.operators import views
 
 from ._support import name_of, named, operator_patch, tracer
@@ -25,7 +26,7 @@ def floor_divide(operator: Any, input: Any, other: Any) -> Any:
     a, b = (other, input) if name == "__rfloordiv__" else (input, other)
     if not all(isinstance(x, (Tensor, int, float)) for x in (a, b)):
         return NotImplemented
-    if all(never_negative(frozen(x)) for x in (a, b)):
+    if all(never_negative(settle(x)) for x in (a, b)):
         return NotImplemented
     if torch.result_type(a, b).is_floating_point:
         result = (a / b).floor()

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from exportable.capture.export_call import ExportCall
 from exportable.capture.onnx_nodes import can_emit
+from exportable.capture.sizes import is_static
 from exportable.ops.operators import fourier
-from exportable.ops.operators.indices import all_static, per_axis
+from exportable.ops.operators.indices import per_axis
 
 from ._support import dynamo, name_of, named, operator_patch
 
@@ -44,11 +45,11 @@ def fft(
         count = {"t": 1, "2": 2}.get(name[-1]) or (len(lengths) if lengths else input.ndim)
         dim = list(range(-count, 0))
     axes = [axis % input.ndim for axis in per_axis(dim, 1)]
-    lengths = [None if all_static(k) and k == -1 else k for k in lengths or [None] * len(axes)]
+    lengths = [None if is_static(k) and k == -1 else k for k in lengths or [None] * len(axes)]
     if len(lengths) != len(axes):
         return NotImplemented
     inverse = name.startswith("i")
-    if not inverse and (input.is_complex() or all_static(lengths, input.shape[axes[-1]])):
+    if not inverse and (input.is_complex() or is_static(lengths, input.shape[axes[-1]])):
         return NotImplemented
     steps = list(zip(axes, lengths, strict=True))
     pairs = _pairs(input) if inverse else input[..., None]
@@ -77,7 +78,7 @@ def istft(
 
     Where the windows leave a gap, torch raises and the graph gives inf or NaN.
     """
-    if return_complex or not input.is_complex() or not all_static(n_fft, hop_length, win_length):
+    if return_complex or not input.is_complex() or not is_static(n_fft, hop_length, win_length):
         return NotImplemented
     pairs = _pairs(input) if input.ndim == 3 else _pairs(input)[None]
     hop, width = hop_length or n_fft // 4, win_length or n_fft

@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from exportable.capture.onnx_nodes import can_emit
-from exportable.capture.trace import frozen
+from exportable.capture.sizes import is_static, settle
 from exportable.ops.operators import grids
-from exportable.ops.operators.indices import all_static, cast
+from exportable.ops.operators.indices import cast
 from exportable.torch_internals import untraced
 
 from ._support import operator_patch, tracer
@@ -32,8 +32,8 @@ def linspace(
     dtype = dtype or torch.get_default_dtype()
     if dtype.is_complex or isinstance(start, complex) or isinstance(end, complex):
         return NotImplemented
-    arguments = frozen((start, end, steps))
-    if not all_static(arguments):
+    arguments = settle((start, end, steps))
+    if not is_static(arguments):
         return grids.linspace(*arguments, dtype, device)  # type: ignore[call-arg]
     if not tracer():
         return NotImplemented
@@ -47,7 +47,7 @@ def logspace(
 ) -> Any:
     """The tracer has no translation, and dynamo freezes the number of steps."""
     dtype = dtype or torch.get_default_dtype()
-    if not dtype.is_floating_point or (not tracer() and all_static(start, end, steps)):
+    if not dtype.is_floating_point or (not tracer() and is_static(start, end, steps)):
         return NotImplemented
     work = torch.promote_types(dtype, torch.float32)
     return cast(base ** torch.linspace(start, end, steps, dtype=work, device=device), dtype)
@@ -58,8 +58,8 @@ def affine_grid(theta: Tensor, size: Any, align_corners: bool | None = None) -> 
     """Dynamo freezes the grid's size, and the tracer has no translation before opset 20."""
     if len(size) not in (4, 5) or theta.ndim != 3:
         return NotImplemented
-    plane = frozen(list(size)[2:])
+    plane = settle(list(size)[2:])
     # onnxruntime's AffineGrid differs from torch on an axis of one point with `align_corners`.
-    if all_static(plane) and (not tracer() or (can_emit(since=20) and min(plane) > 1)):
+    if is_static(plane) and (not tracer() or (can_emit(since=20) and min(plane) > 1)):
         return NotImplemented
     return grids.affine_grid(theta, plane, bool(align_corners))

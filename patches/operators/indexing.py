@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 import exportable
+from exportable.capture.sizes import is_static
 from exportable.ops.operators import views
-from exportable.ops.operators.indices import all_static, trailed
+from exportable.ops.operators.indices import trailed
 
 from ._support import dynamo, known_wrong, name_of, named, operator_patch, tracer
 
@@ -30,7 +31,7 @@ def bucketize(
     input: Any, boundaries: Tensor, *, out_int32: bool = False, right: bool = False
 ) -> Any:
     """Dynamo's search takes as many steps as the example's number of boundaries needs."""
-    if not isinstance(input, Tensor) or all_static(*boundaries.shape):
+    if not isinstance(input, Tensor) or is_static(*boundaries.shape):
         return NotImplemented
     # Counting the boundaries that are not above puts a NaN last, as torch does.
     above = boundaries > input[..., None] if right else boundaries >= input[..., None]
@@ -48,7 +49,7 @@ def index_add(
         return NotImplemented
     axis = dim % input.ndim
     places = trailed(index.long(), input.ndim - axis - 1).expand_as(source)
-    scaled = source if all_static(alpha) and alpha == 1 else source * alpha
+    scaled = source if is_static(alpha) and alpha == 1 else source * alpha
     return _delivered(operator, input, input.scatter_add(axis, places, scaled))
 
 

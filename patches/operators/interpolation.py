@@ -5,9 +5,9 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor
 
-import exportable
-from exportable.capture.sizes import shape_of
-from exportable.ops.operators.indices import all_static, per_axis
+from exportable.capture.export_call import current_target
+from exportable.capture.sizes import is_static, shape_of
+from exportable.ops.operators.indices import per_axis
 from exportable.ops.operators.resampling import TAPS, resize, resize_rounds_alike, scaled_size
 
 from ._support import known_wrong, operator_patch, tracer
@@ -53,10 +53,10 @@ def interpolate(
     plane = shape_of(input)[2:]
     factors = given if size is None else None
     odd_factors = factors is not None and not (
-        all_static(factors) and all(map(resize_rounds_alike, plane, factors))
+        is_static(factors) and all(map(resize_rounds_alike, plane, factors))
     )
     if not (odd_factors or antialias or mode in ("area", "nearest-exact")):
-        if scale_factor is None or all_static(scale_factor):
+        if scale_factor is None or is_static(scale_factor):
             return NotImplemented
         return F.interpolate(input, None, factors, mode, align_corners, recompute_scale_factor)
 
@@ -78,5 +78,4 @@ def _exporter_manages(mode: str, align_corners: bool | None, antialias: bool) ->
     """Whether a resize to given sizes needs no help."""
     if not antialias:
         return mode != "nearest-exact"
-    on_onnxruntime = exportable.current_export().target in ("onnxruntime", "cpu")
-    return on_onnxruntime and not (tracer() or align_corners or mode == "lanczos")
+    return current_target().antialias and not (tracer() or align_corners or mode == "lanczos")

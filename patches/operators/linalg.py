@@ -5,11 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import exportable
+from exportable.capture.export_call import current_target
 from exportable.capture.onnx_nodes import can_emit, onnx_node
-from exportable.capture.trace import example_size
+from exportable.capture.sizes import fixed, is_static
 from exportable.ops.operators import linalg
-from exportable.ops.operators.indices import all_static
 
 from ._support import named, operator_patch, tracer
 
@@ -50,7 +49,7 @@ def inverse(input: Tensor | None = None, *, A: Tensor | None = None) -> Any:
         return NotImplemented
     if n := _unrolled_size(a):
         return linalg.solve(a, None, n)
-    if can_emit() and exportable.current_export().target in ("onnxruntime", "cpu"):
+    if can_emit() and current_target().microsoft_operators:
         return onnx_node("com.microsoft::Inverse", [a], shape=a.shape, compute=torch.inverse)
     return NotImplemented
 
@@ -68,7 +67,7 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Any:
     """Neither exporter has a translation. The limits are those of `operators.inverse`."""
     if A.ndim < 2 or not A.is_floating_point():
         return NotImplemented
-    read = example_size if tracer() else str
+    read = fixed if tracer() else str
     vectors = B.ndim == 1 or list(map(read, B.shape)) == list(map(read, A.shape[:-1]))
     if vectors and not left:
         return NotImplemented
@@ -80,14 +79,14 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Any:
 
 
 def _unrolled_size(a: Tensor) -> int | None:
-    n = example_size(a.shape[-1]) if tracer() else a.shape[-1]
-    return n if all_static(n) and n <= _LARGEST else None
+    n = fixed(a.shape[-1]) if tracer() else a.shape[-1]
+    return n if is_static(n) and n <= _LARGEST else None
 
 
 @operator_patch("cosine_similarity", torch.cosine_similarity, when=tracer)
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Any:
     """The tracer takes each operand's norm before broadcasting, and torch takes it after."""
-    if x1.ndim == x2.ndim and len({example_size(x.shape[dim]) for x in (x1, x2) if x.ndim}) < 2:
+    if x1.ndim == x2.ndim and len({fixed(x.shape[dim]) for x in (x1, x2) if x.ndim}) < 2:
         return NotImplemented
     a, b = torch.broadcast_tensors(x1, x2)
     return torch.cosine_similarity(a, b, dim, eps)

@@ -7,11 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import exportable
+from exportable.capture.export_call import current_target
 from exportable.capture.onnx_nodes import can_emit, if_fixed, onnx_node
-from exportable.capture.sizes import shape_of
-from exportable.capture.trace import example_size, frozen
+from exportable.capture.sizes import fixed, is_static, settle, shape_of
 from exportable.ops.operators import norms
-from exportable.ops.operators.indices import all_static, per_axis, product
+from exportable.ops.operators.indices import per_axis, product
 
 from ._support import operator_patch, tracer
 
@@ -39,7 +39,7 @@ def instance_norm(
         bias = torch.zeros_like(running_mean) if bias is None else bias
         return F.batch_norm(input, running_mean, running_var, weight, bias, eps=eps)
     complete = weight is not None and bias is not None and running_mean is None
-    if _for_tensorrt() or (tracer() and not complete):
+    if current_target().builds_engine or (tracer() and not complete):
         return norms.instance_norm(input, weight, bias, eps)
     return NotImplemented
 
@@ -58,8 +58,12 @@ def group_norm(
 
     For the `tensorrt` target it becomes plain reductions, as instance norm does.
     """
-    groups = frozen(num_groups)
-    if all_static(groups) and not _for_tensorrt() and not exportable.current_export().ragged:
+    groups = settle(num_groups)
+    if (
+        is_static(groups)
+        and not current_target().builds_engine
+        and not exportable.current_export().ragged
+    ):
         if groups is num_groups:
             return NotImplemented
         return F.group_norm(input, groups, weight, bias, eps)
@@ -83,23 +87,23 @@ def layer_norm(
     cudnn_enable: bool = True,
 ) -> Any:
     """The tracer refuses a `normalized_shape` that is read from a tensor's shape."""
-    if all_static(normalized_shape):
+    if is_static(normalized_shape):
         return NotImplemented
     shape = per_axis(normalized_shape, 1)
-    fixed = F.layer_norm(input, [example_size(n) for n in shape], weight, bias, eps)
-    if all_static(shape):
-        return fixed
+    frozen = F.layer_norm(input, [fixed(n) for n in shape], weight, bias, eps)
+    if is_static(shape):
+        return frozen
     if can_emit(since=17):
         general = onnx_node(
             "LayerNormalization",
             (input, input.new_ones(shape) if weight is None else weight, bias),
             {"axis": -len(shape), "epsilon": float(eps)},
-            compute=lambda *_: fixed,
+            compute=lambda *_: frozen,
         )
     else:
         general = norms.standardized(input, tuple(range(-len(shape), 0)), eps)
         general = norms.scaled_and_shifted(general, weight, bias)
-    return if_fixed(shape, fixed, general)
+    return if_fixed(shape, frozen, general)
 
 
 @operator_patch("rms_norm", F.rms_norm, torch.rms_norm, when=tracer)
@@ -108,7 +112,3 @@ def rms_norm(
 ) -> Tensor:
     """The tracer has no translation of RMS normalisation."""
     return norms.rms_norm(input, len(per_axis(normalized_shape, 1)), weight, eps)
-
-
-def _for_tensorrt() -> bool:
-    return exportable.current_export().target == "tensorrt"

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportable.capture.trace import frozen
+from exportable.capture.sizes import settle
 from exportable.ops.operators import order_statistics
 from exportable.ops.operators.indices import as_scalar
 
@@ -73,5 +73,5 @@ def kthvalue(input: Tensor, k: Any, dim: int = -1, keepdim: bool = False) -> Any
     """Neither exporter has a translation."""
     if input.ndim == 0:
         return NotImplemented
-    results = _along(lambda x: order_statistics.kth_smallest(x, frozen(k)), input, dim, keepdim)
+    results = _along(lambda x: order_statistics.kth_smallest(x, settle(k)), input, dim, keepdim)
     return _RESULTS.kthvalue(results)

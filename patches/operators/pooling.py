@@ -7,12 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-import exportable
+from exportable.capture.export_call import current_target
 from exportable.capture.onnx_nodes import if_fixed
-from exportable.capture.sizes import shape_of
-from exportable.capture.trace import example_size, frozen
+from exportable.capture.sizes import fixed, is_static, settle, shape_of
 from exportable.ops.operators import pooling
-from exportable.ops.operators.indices import all_static, operand, per_axis, product
+from exportable.ops.operators.indices import operand, per_axis, product
 
 from ._support import named, operator_patch, tracer
 
@@ -45,13 +44,13 @@ def _register(rank: int) -> None:
             if result is NotImplemented:
                 result = getattr(F, average)(input[None], kernel_size, stride or [], *others[1:4])
             return result[0]
-        if all_static(kernel_size, stride, padding) and divisor_override is None:
+        if is_static(kernel_size, stride, padding) and divisor_override is None:
             return NotImplemented
         arguments = geometry(kernel_size, stride, padding)
         options = {"ceil_mode": ceil_mode, "count_include_pad": count_include_pad}
 
         def general() -> Tensor:
-            divisor = frozen(divisor_override)
+            divisor = settle(divisor_override)
             return pooling.average(input, windows(input, arguments, **options), divisor)
 
         if divisor_override is not None:
@@ -69,7 +68,7 @@ def _register(rank: int) -> None:
         return_indices: bool = False,
     ) -> Any:
         """A kernel, stride, padding or dilation computed from sizes is refused or frozen."""
-        if all_static(kernel_size, stride, padding, dilation):
+        if is_static(kernel_size, stride, padding, dilation):
             return NotImplemented
         arguments = geometry(kernel_size, stride, padding, dilation)
         options = {"ceil_mode": ceil_mode}
@@ -86,7 +85,7 @@ def _register(rank: int) -> None:
         input: Tensor, norm_type: Any, kernel_size: Any, stride: Any = None, ceil_mode: bool = False
     ) -> Any:
         """A kernel or stride computed from sizes is refused or frozen."""
-        if all_static(kernel_size, stride) or not all_static(norm_type) or norm_type == 0:
+        if is_static(kernel_size, stride) or not is_static(norm_type) or norm_type == 0:
             return NotImplemented
         kernel, stride = geometry(kernel_size, stride)
         if abs(norm_type) == torch.inf:
@@ -105,14 +104,14 @@ def _register(rank: int) -> None:
         output_size: Any = None,
     ) -> Any:
         """The tracer has no translation of unpooling, and dynamo's needs a ScatterND."""
-        if not tracer() and exportable.current_export().target != "tensorrt":
+        if not tracer() and not current_target().builds_engine:
             return NotImplemented
         if output_size is None:
             axes = zip(
                 shape_of(input)[-rank:], *geometry(kernel_size, stride, padding), strict=True
             )
             output_size = [(n - 1) * step + kernel - 2 * pad for n, kernel, step, pad in axes]
-        return pooling.unpool(input, indices, frozen(output_size)[-rank:])
+        return pooling.unpool(input, indices, settle(output_size)[-rank:])
 
 
 for _rank in (1, 2, 3):
@@ -129,7 +128,7 @@ def _best(
     """ONNX's own pooling if the tracer finds that `arguments` can't vary, else `general()`."""
     if not tracer() or x.ndim != len(arguments[0]) + 2:
         return general()
-    fixed = plain(x, *([example_size(v) for v in values] for values in arguments), **options)
-    if all_static(arguments):
-        return fixed
-    return if_fixed([v for values in arguments for v in values], fixed, general())
+    frozen = plain(x, *([fixed(v) for v in values] for values in arguments), **options)
+    if is_static(arguments):
+        return frozen
+    return if_fixed([v for values in arguments for v in values], frozen, general())

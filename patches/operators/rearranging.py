@@ -6,12 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-import exportable
+from exportable.capture.export_call import current_target
 from exportable.capture.onnx_nodes import if_fixed
-from exportable.capture.sizes import shape_of
-from exportable.capture.trace import example_size, frozen
+from exportable.capture.sizes import fixed, is_static, settle, shape_of
 from exportable.ops.operators import rearranging, views
-from exportable.ops.operators.indices import all_static, per_axis, product
+from exportable.ops.operators.indices import per_axis, product
 from exportable.ops.operators.rearranging import Frames
 
 from ._support import named, operator_patch, tracer
@@ -22,7 +21,7 @@ def roll(input: Tensor, shifts: Any, dims: Any = ()) -> Any:
     """A shift computed from a size is frozen or refused, and the tracer is wrong when a shift is
     larger than its axis.
     """
-    if input.ndim == 0 or (not tracer() and all_static(shifts)):
+    if input.ndim == 0 or (not tracer() and is_static(shifts)):
         return NotImplemented
     shifts, axes = per_axis(shifts, 1), per_axis(() if dims is None else dims, 1)
     if not axes and len(shifts) == 1:
@@ -31,13 +30,13 @@ def roll(input: Tensor, shifts: Any, dims: Any = ()) -> Any:
         return NotImplemented
     for shift, axis in zip(shifts, axes, strict=True):
         size = shape_of(input)[axis]
-        if not (tracer() and all_static(shift) and abs(shift) <= example_size(size)):
+        if not (tracer() and is_static(shift) and abs(shift) <= fixed(size)):
             input = rearranging.roll(input, shift, axis)
-        elif all_static(size) or abs(shift) <= 1:
+        elif is_static(size) or abs(shift) <= 1:
             input = torch.roll(input, shift, axis)
         else:
-            fixed = torch.roll(input, shift, axis)
-            input = if_fixed([size], fixed, rearranging.roll(input, shift, axis))
+            frozen = torch.roll(input, shift, axis)
+            input = if_fixed([size], frozen, rearranging.roll(input, shift, axis))
     return input
 
 
@@ -58,15 +57,15 @@ def tensor_unfold(operator: Any, input: Tensor, dimension: int, size: Any, step:
     """The tracer refuses an axis that varies, and spends three nodes a frame on one that doesn't.
     Dynamo refuses a frame length computed from a size.
     """
-    if input.ndim == 0 or (not tracer() and all_static(size, step)):
+    if input.ndim == 0 or (not tracer() and is_static(size, step)):
         return NotImplemented
 
     def replay(x: Tensor) -> Tensor:
-        return rearranging.unfold(x, dimension, frozen(size), frozen(step))
+        return rearranging.unfold(x, dimension, settle(size), settle(step))
 
     if not tracer() or operator is torch.unfold_copy:
         return replay(input)
-    sizes = example_size(size), example_size(step)
+    sizes = fixed(size), fixed(step)
     return views.standing_for(input, lambda x: x.unfold(dimension, *sizes), replay)
 
 
@@ -75,7 +74,7 @@ def unfold(
     input: Tensor, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1
 ) -> Any:
     """Both exporters refuse patches sized from the input, and an input with no batch axis."""
-    usual = input.ndim == 4 and all_static(kernel_size, dilation, padding, stride)
+    usual = input.ndim == 4 and is_static(kernel_size, dilation, padding, stride)
     if usual or input.ndim not in (3, 4):
         return NotImplemented
     x = rearranging.padded(input, [(pad, pad) for pad in per_axis(padding, 2)])
@@ -96,9 +95,8 @@ def fold(
     """Sizes that vary are frozen or refused. The tracer also swaps unequal paddings, and has no
     translation before opset 18.
     """
-    usual = input.ndim == 3 and all_static(output_size, kernel_size, dilation, padding, stride)
-    has_col2im = exportable.current_export().target != "tensorrt"
-    if (usual and has_col2im and not tracer()) or input.ndim not in (2, 3):
+    usual = input.ndim == 3 and is_static(output_size, kernel_size, dilation, padding, stride)
+    if (usual and current_target().col2im and not tracer()) or input.ndim not in (2, 3):
         return NotImplemented
     x = input if input.ndim == 3 else input[None]
     frames = _frames(kernel_size, stride, dilation)

@@ -9,10 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from exportable.capture.trace import frozen
+from exportable.capture.sizes import is_static, settle, size_tensor
 from exportable.capture.traced_float import is_traced_size
 from exportable.ops.operators import size_tensors
-from exportable.ops.operators.indices import all_static
 from exportable.ops.operators.size_tensors import remember, sizes_in, with_sizes
 
 from ._support import dynamo, name_of, named, operator_patch, tracer
@@ -39,14 +38,15 @@ def tensor_of_sizes(operator: Any, *args: Any, dtype: Any = None, device: Any = 
         return NotImplemented
     if isinstance(data, Tensor) and not (is_traced_size(data) and name_of(operator) != "as_tensor"):
         return NotImplemented
-    shape, data = size_tensors.nested_shape(data), frozen(data)
+    shape, data = size_tensors.nested_shape(data), settle(data)
     numbers = size_tensors.leaves(data)
-    if shape is None or all_static(numbers) or not all(map(size_tensors.is_number, numbers)):
+    if shape is None or is_static(numbers) or not all(map(size_tensors.is_number, numbers)):
         return NotImplemented
     if len(args) == 2:
         dtype, device = dtype or args[0].dtype, device or args[0].device
     if tracer() or any(isinstance(number, Tensor) for number in numbers):
-        result = size_tensors.build(data, shape, dtype, device)
+        device = torch.get_default_device() if device is None else device
+        result = size_tensor(data, device, dtype or size_tensors.inferred_dtype(data)).detach()
     else:
         result = torch.tensor(data, dtype=dtype, device=device)
     sizes = with_sizes(numbers)

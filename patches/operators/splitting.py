@@ -5,10 +5,9 @@ from typing import Any
 
 from torch import Tensor
 
-from exportable.capture.computed_sizes import example_value, split_by
-from exportable.capture.sizes import ceil_div
-from exportable.capture.trace import frozen
-from exportable.ops.operators.indices import all_static, sliced
+from exportable.capture.computed_sizes import split_by
+from exportable.capture.sizes import ceil_div, example_value, is_static, settle
+from exportable.ops.operators.indices import sliced
 from exportable.ops.operators.size_tensors import sizes_in, with_sizes
 
 from ._support import dynamo, named, operator_patch, tracer
@@ -23,8 +22,8 @@ def split(
 
     Dynamo makes a sequence of lengths that vary, on which its optimiser may raise.
     """
-    lengths = frozen(split_size_or_sections if split_size is None else split_size)
-    if all_static(lengths):
+    lengths = settle(split_size_or_sections if split_size is None else split_size)
+    if is_static(lengths):
         return NotImplemented
     if isinstance(lengths, Tensor) and lengths.ndim:
         known = sizes_in(lengths)
@@ -46,7 +45,7 @@ def split(
 @operator_patch("chunk", *named("chunk"), when=dynamo)
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> Any:
     """Along an axis that varies, dynamo makes a sequence, on which its optimiser raises."""
-    if not input.ndim or not all_static(chunks) or chunks < 1:
+    if not input.ndim or not is_static(chunks) or chunks < 1:
         return NotImplemented
     return split(input, ceil_div(input.shape[dim], chunks), dim)
 
@@ -56,10 +55,10 @@ def tensor_split(input: Tensor, sections: Any, dim: int = 0) -> Any:
     """Along an axis that varies, dynamo keeps the example's remainder. The tracer's graph fails
     on a cut that is computed from a size.
     """
-    if tracer() and isinstance(sections, (list, tuple)) and not all_static(sections):
-        cuts = itertools.pairwise([None, *frozen(sections), None])
+    if tracer() and isinstance(sections, (list, tuple)) and not is_static(sections):
+        cuts = itertools.pairwise([None, *settle(sections), None])
         return tuple(sliced(input, dim, start, stop) for start, stop in cuts)
-    if tracer() or not input.ndim or all_static(input.shape[dim]):
+    if tracer() or not input.ndim or is_static(input.shape[dim]):
         return NotImplemented
     if type(sections) is not int or sections < 1:
         return NotImplemented

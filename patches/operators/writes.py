@@ -9,9 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from exportable.capture.export_call import ExportCall
-from exportable.capture.trace import example_size
+from exportable.capture.sizes import fixed
 from exportable.ops.operators import views
 from exportable.ops.operators.assignment import assigned, parse_key
+from exportable.targets import TARGETS
 from exportable.torch_internals import shares_memory
 
 from ._support import dynamo, known_wrong, name_of, named, operator_patch, tracer
@@ -47,7 +48,7 @@ _WITH_OUT = (
 
 def _views_matter(call: ExportCall) -> bool:
     """Dynamo follows views by itself, but with a ScatterND for each write."""
-    return tracer() or (dynamo() and call.target == "tensorrt")
+    return tracer() or (dynamo() and TARGETS[call.target].builds_engine)
 
 
 @operator_patch("assignment", Tensor.__setitem__)
@@ -151,7 +152,7 @@ def write_to_out(operator: Any, *args: Any, out: Any = None, **kwargs: Any) -> A
     if not isinstance(out, Tensor):
         return NotImplemented
     result = operator(*args, **kwargs).to(out.dtype)
-    read = example_size if tracer() else str
+    read = fixed if tracer() else str
     if list(map(read, result.shape)) != list(map(read, out.shape)):
         return NotImplemented
     views.write(out, result)

@@ -1,15 +1,14 @@
 """timm's own switch for code that is being exported."""
 
-import torch
-
 import exportable
+from exportable.capture.recording import by_tracer
 
 
 @exportable.patch(
     "timm.layers.helpers:is_exporting",
     name="timm.is_exporting",
     model="timm",
-    when=lambda call: call.dynamic and not call.batch_only and torch.jit.is_tracing(),
+    when=lambda call: call.dynamic and not call.batch_only and by_tracer(),
 )
 def is_exporting() -> bool:
     """Under the tracer timm skips resizing a position table if the example has the table's size.

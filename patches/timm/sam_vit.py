@@ -8,8 +8,7 @@ import torch.nn.functional as F
 
 import exportable
 from exportable import ops
-from exportable.capture.sizes import Size, is_static, settle, shape_of
-from exportable.capture.trace import fixed
+from exportable.capture.sizes import Size, fixed, is_static, settle, shape_of
 from exportable.ops.attention.pooled import attend_on_grid, merge_heads, split_heads
 
 _MODULE = "timm.models.vision_transformer_sam"

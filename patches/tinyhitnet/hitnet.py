@@ -8,12 +8,13 @@ import torch.nn.functional as F
 from torch import nn
 
 import exportable
+from exportable.capture.export_call import current_target
 from exportable.capture.plain_nodes import zero_padded
-from exportable.capture.sizes import is_static, shape_of, size_tensor
-from exportable.capture.trace import example_size
+from exportable.capture.sizes import fixed, is_static, shape_of, size_tensor
 from exportable.ops import conv_same, distance_volume
 from exportable.ops.stereo import volumes
 from exportable.patches._modules import runs_as
+from exportable.targets import TARGETS
 from exportable.torch_internals import untraced
 
 #: Pixels along the side of a tile, which has one disparity hypothesis.
@@ -76,7 +77,7 @@ def refinement(self: Any, hypothesis: torch.Tensor, features: torch.Tensor) -> t
     name="tinyhitnet.hitnet.residual",
     model="HITNet",
     upstream=("ce117d55753d",),
-    when=lambda call: call.target == "cpu",
+    when=lambda call: TARGETS[call.target].cpu_only,
 )
 def residual(self: Any, x: torch.Tensor) -> torch.Tensor:
     """onnxruntime's CPU provider leaves its blocked layout for a LeakyRelu that follows a sum."""
@@ -219,7 +220,7 @@ def _on_both(layers: nn.Module, first: torch.Tensor, second: torch.Tensor) -> to
         ] if (
             runs_as(conv, nn.Conv2d) and "weight" in dict(conv.named_parameters())  # not pruned
         ):
-            split = example_size(first.shape[1])
+            split = fixed(first.shape[1])
             x = F.conv2d(first, conv.weight[:, :split], conv.bias, conv.stride)
             x = _activate(
                 activation, x + F.conv2d(second, conv.weight[:, split:], None, conv.stride)
@@ -239,8 +240,8 @@ def _split_activation(layers: nn.Module) -> tuple[list[nn.Module], nn.Module]:
 def _activate(activation: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor) -> torch.Tensor:
     """`activation(x)`, behind an identity convolution where the runtime gains by fusing the two."""
     leaky_image = isinstance(activation, nn.LeakyReLU) and x.dim() == 4
-    if leaky_image and exportable.current_export().target == "cpu":
-        channels = example_size(x.shape[1])
+    if leaky_image and current_target().cpu_only:
+        channels = fixed(x.shape[1])
         with untraced():
             ones = x.new_ones(channels, 1, 1, 1)
         x = F.conv2d(x, ones, groups=channels)

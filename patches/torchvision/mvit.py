@@ -7,8 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import exportable
-from exportable.capture.sizes import Size, shape_of
-from exportable.capture.trace import fixed
+from exportable.capture.sizes import Size, fixed, shape_of
 from exportable.ops.attention.pooled import (
     as_tokens,
     attend,

@@ -8,10 +8,9 @@ import torch
 
 import exportable
 from exportable import ops
-from exportable.capture.computed_sizes import example_value
 from exportable.capture.export_call import ExportCall
 from exportable.capture.onnx_nodes import can_emit, onnx_node
-from exportable.capture.sizes import Size, is_static, settle
+from exportable.capture.sizes import Size, example_value, is_static, settle
 from exportable.ops.detection import boxes as box_maths
 from exportable.ops.detection import deformable, roi_variants
 from exportable.ops.detection.nms import nms

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import exportable
-from exportable.capture.trace import fixed
+from exportable.capture.sizes import fixed
 from exportable.ops.attention.window_attention import window_attention, window_bias
 from exportable.ops.attention.window_layout import WindowLayout, merge_patches, pad_to_patches
 

@@ -5,11 +5,10 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from exportable.capture.export_call import current_export
+from exportable.capture.export_call import current_target
 from exportable.capture.onnx_nodes import can_emit, onnx_node
 from exportable.capture.plain_nodes import zero_padded
-from exportable.capture.sizes import Size, is_static, settle, shape_of
-from exportable.capture.trace import fixed
+from exportable.capture.sizes import Size, fixed, is_static, settle, shape_of
 from exportable.ops.attention.relative_positions import (
     add_decomposed_relative_positions,
     axis_terms,
@@ -80,7 +79,7 @@ def widened(
 
 def attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
     """`softmax(q @ k.mT) @ v`, with no scale, for `(batch, heads, tokens, channels)` tensors."""
-    if current_export().target != "cpu" or q.dtype != torch.float32 or not can_emit():
+    if not current_target().cpu_only or q.dtype != torch.float32 or not can_emit():
         return _attend(q, k, v)
     # onnxruntime's fused kernel works through the logits in blocks that stay in the cache.
     heads = fixed(q.shape[1])

@@ -5,9 +5,8 @@ from collections.abc import Callable
 import torch
 import torch.nn.functional as F
 
-from exportable.capture.export_call import current_export
-from exportable.capture.sizes import Size, is_static, settle
-from exportable.capture.trace import fixed
+from exportable.capture.export_call import current_target
+from exportable.capture.sizes import Size, fixed, is_static, settle
 from exportable.ops.attention.window_layout import MASKED, WindowLayout
 from exportable.ops.attention.window_tables import unfolded
 from exportable.torch_internals import assume
@@ -124,7 +123,7 @@ def _with_regions(
 
 def _groups(windows: int, scores_each: int) -> list[int]:
     """How many windows to take at a time."""
-    if current_export().target != "cpu":
+    if not current_target().cpu_only:
         return [windows]
     groups = max(1, min(windows, _MOST_GROUPS, windows * scores_each // _GROUP_SCORES))
     return [(windows + i) // groups for i in range(groups)]

@@ -15,8 +15,7 @@ import torch
 import torch.nn.functional as F
 
 from exportable.capture.onnx_nodes import can_emit, onnx_node
-from exportable.capture.sizes import Size, ceil_div, is_static, settle, size_min
-from exportable.capture.trace import fixed
+from exportable.capture.sizes import Size, ceil_div, fixed, is_static, settle, size_min, size_tensor
 from exportable.ops.attention.window_tables import (
     at_most,
     choose,
@@ -27,7 +26,6 @@ from exportable.ops.attention.window_tables import (
     remainder,
     renamed,
     times,
-    vector,
 )
 
 #: What Swin adds to the score of two tokens that only the cyclic shift has made neighbours. It is
@@ -234,7 +232,9 @@ def merge_patches(x: torch.Tensor, order: Sequence[Sequence[int]]) -> torch.Tens
     """
     axes = len(order[0])
     layout = WindowLayout(map_sizes(x.shape[-1 - axes : -1]), [2] * axes, device=x.device)
-    places = vector([sum(n << i for i, n in enumerate(reversed(at))) for at in order], x.device)
+    places = size_tensor(
+        [sum(n << i for i, n in enumerate(reversed(at))) for at in order], x.device
+    )
     sources = layout.sources().reshape(layout.count, 2**axes).index_select(1, places)
     batch = [settle(size) for size in x.shape[: -1 - axes]]
     halved = [axis.count for axis in layout.axes]
@@ -250,7 +250,7 @@ def as_multiples(x: torch.Tensor, length: int) -> torch.Tensor:
     if not can_emit() or not any(isinstance(size, torch.SymInt) for size in x.shape[2:]):
         return x
     shape = [*x.shape[:2], *(size // length * length for size in x.shape[2:])]
-    return onnx_node("Reshape", [x, vector(shape, x.device)], shape=shape)
+    return onnx_node("Reshape", [x, size_tensor(shape, x.device)], shape=shape)
 
 
 def pad_to_patches(x: torch.Tensor, patch: Sequence[int]) -> torch.Tensor:

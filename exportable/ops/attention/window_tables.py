@@ -11,8 +11,8 @@ import torch
 from exportable.capture.computed_sizes import size_from
 from exportable.capture.export_call import current_export
 from exportable.capture.onnx_nodes import can_emit, onnx_node
-from exportable.capture.sizes import Size, is_static, settle, size_tensor
-from exportable.capture.trace import fixed
+from exportable.capture.recording import by_tracer
+from exportable.capture.sizes import Size, fixed, is_static, settle, size_tensor
 from exportable.torch_internals import surely
 
 
@@ -41,7 +41,7 @@ def quotient(value: Size, divisor: int) -> Size:
     """`value // divisor` for `value >= 0`, as one node."""
     if not isinstance(value, torch.Tensor):
         return value // divisor
-    if can_emit() and not torch.jit.is_tracing():  # dynamo would divide in float32
+    if can_emit() and not by_tracer():  # dynamo would divide in float32
         return onnx_node("Div", [value, size_tensor(divisor, value.device)], shape=value.shape)
     return torch.div(value, divisor, rounding_mode="trunc")
 
@@ -63,7 +63,7 @@ def choose(condition: bool | torch.Tensor, yes: Size, no: Size) -> Size:
 
 def at_most(value: Size, limit: Size) -> Size:
     """The smaller of `value` and `limit`."""
-    if isinstance(value, torch.Tensor) and not torch.jit.is_tracing():
+    if isinstance(value, torch.Tensor) and not by_tracer():
         return value.clamp(max=limit)
     return choose(value < limit, value, limit)  # opset 11 can't clamp integers
 
@@ -71,13 +71,6 @@ def at_most(value: Size, limit: Size) -> Size:
 def times(value: Size, factor: Size) -> Size:
     """`value * factor`, with no node for a factor of 1."""
     return value if is_static(factor) and factor == 1 else value * factor
-
-
-def vector(values: Sequence[Size], device: torch.device | None) -> torch.Tensor:
-    """`values` as a 1-D int64 tensor."""
-    if is_static(*values) and not torch.jit.is_tracing():
-        return torch.tensor(values, dtype=torch.int64, device=device)
-    return torch.stack([size_tensor(value, device) for value in values])
 
 
 def outer_sum(
@@ -94,7 +87,7 @@ def outer_sum(
         spread = [size if j == i else 1 for size in shape for j in range(len(shapes))]
         if static and current_export().exporter == "dynamo":
             # Dynamo takes milliseconds for each operator, even one that it then folds.
-            table = vector([term(i, at) for at in range(math.prod(shape))], device)
+            table = size_tensor([term(i, at) for at in range(math.prod(shape))], device)
         else:
             table = term(i, torch.arange(math.prod(shape), device=device))
         tables.append(table.reshape(spread))
@@ -109,10 +102,10 @@ def unfolded(constant: torch.Tensor) -> torch.Tensor:
     if not can_emit():
         return constant
     # Each exporter has its own few operators that it does not evaluate.
-    if torch.jit.is_tracing():
+    if by_tracer():
         return onnx_node(
             "Abs", [constant], compute=torch.abs, shape=list(map(fixed, constant.shape))
         )
-    one = vector([1], constant.device)
+    one = size_tensor([1], constant.device)
     zero = onnx_node("ConstantOfShape", [one], shape=[1], dtype=torch.float32)
     return constant + zero.to(constant.dtype)

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from exportable.capture.sizes import Size, is_static, settle
-from exportable.capture.trace import fixed
+from exportable.capture.sizes import Size, fixed, is_static, settle
 from exportable.ops.attention.window_layout import WindowLayout
 from exportable.ops.attention.window_tables import map_sizes
 

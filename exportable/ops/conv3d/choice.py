@@ -7,8 +7,7 @@ from typing import Any
 import torch
 
 from exportable.capture.onnx_nodes import if_fixed
-from exportable.capture.sizes import Size, ceil_div, is_static, shape_of
-from exportable.capture.trace import fixed
+from exportable.capture.sizes import Size, ceil_div, fixed, is_static, shape_of
 from exportable.ops.conv3d.convolutions import (
     Axis,
     Conv3d,

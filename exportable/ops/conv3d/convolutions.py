@@ -14,8 +14,7 @@ import torch.nn.functional as F
 
 from exportable.capture.onnx_nodes import Attribute, onnx_node
 from exportable.capture.plain_nodes import constant, zero_padded
-from exportable.capture.sizes import Size, ceil_div, is_static, shape_of
-from exportable.capture.trace import fixed
+from exportable.capture.sizes import Size, ceil_div, fixed, is_static, shape_of
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from exportable.capture.computed_sizes import sizes_tensor
-from exportable.capture.sizes import Size
+from exportable.capture.sizes import Size, size_tensor
 
 
 def anchor_strides(
@@ -18,8 +17,8 @@ def anchor_strides(
     `image_size` is the padded batch's `(height, width)`, and `grid_sizes` has the
     `(height, width)` of each feature map.
     """
-    grids = sizes_tensor(tuple(n for size in grid_sizes for n in size), device).reshape(-1, 2)
-    return torch.div(sizes_tensor(tuple(image_size), device), grids, rounding_mode="trunc")
+    grids = size_tensor(tuple(n for size in grid_sizes for n in size), device).reshape(-1, 2)
+    return torch.div(size_tensor(tuple(image_size), device), grids, rounding_mode="trunc")
 
 
 def grid_anchors(
@@ -52,10 +51,10 @@ def default_boxes(
     Cells are `steps[level]` pixels apart, or else spread evenly over the image.
     """
     dtype, device = shapes[0].dtype, shapes[0].device
-    extent = sizes_tensor(tuple(image_size), device).float()
+    extent = size_tensor(tuple(image_size), device).float()
     boxes = []
     for level, (shape, grid) in enumerate(zip(shapes, grid_sizes, strict=True)):
-        cells = extent / steps[level] if steps else sizes_tensor(tuple(grid), device).float()
+        cells = extent / steps[level] if steps else size_tensor(tuple(grid), device).float()
         ys, xs = (
             ((torch.arange(grid[axis], device=device).float() + 0.5) / cells[axis]).to(dtype)
             for axis in (0, 1)

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 import torch
 
-from exportable.capture.computed_sizes import sizes_tensor
-from exportable.capture.sizes import Size, size_min
+from exportable.capture.sizes import Size, size_min, size_tensor
 
 
 def clip_boxes(boxes: torch.Tensor, size: Sequence[Size]) -> torch.Tensor:
     """Boxes `(..., 4)`, as `(x1, y1, x2, y2)`, moved inside an image of `(height, width)`."""
     height, width = size
-    bounds = sizes_tensor((width, height, width, height), boxes.device).to(boxes.dtype)
+    bounds = size_tensor((width, height, width, height), boxes.device).to(boxes.dtype)
     zero = torch.zeros(1, dtype=boxes.dtype, device=boxes.device)
     return torch.minimum(torch.maximum(boxes, zero), bounds)
 
@@ -63,5 +62,5 @@ def masks_to_boxes(masks: torch.Tensor) -> torch.Tensor:
 
 
 def _ratios(size: Sequence[Size], new_size: Sequence[Size], device: torch.device) -> torch.Tensor:
-    old, new = (sizes_tensor((s[1], s[0]), device).float() for s in (size, new_size))
+    old, new = (size_tensor((s[1], s[0]), device).float() for s in (size, new_size))
     return new / old

@@ -7,9 +7,17 @@ from fractions import Fraction
 import torch
 import torch.nn.functional as F
 
-from exportable.capture.computed_sizes import example_value, size_from, sizes_tensor
-from exportable.capture.export_call import current_export
-from exportable.capture.sizes import Size, ceil_div, is_static, shape_of, size_max, size_tensor
+from exportable.capture.computed_sizes import size_from
+from exportable.capture.export_call import current_target
+from exportable.capture.sizes import (
+    Size,
+    ceil_div,
+    example_value,
+    is_static,
+    shape_of,
+    size_max,
+    size_tensor,
+)
 
 #: For runtimes without float64, rounding is looked up for sides of up to this many pixels.
 TABULATED_SIDE = 8192
@@ -25,9 +33,9 @@ def resized_size(
     """
     if is_static(*size):
         return _in_python(size, min_size, max_size)
-    sides = sizes_tensor(tuple(size), device)
+    sides = size_tensor(tuple(size), device)
     whole = isinstance(min_size, int) and isinstance(max_size, int)
-    if whole and (current_export().target in ("openvino", "tensorrt") or device.type == "mps"):
+    if whole and (not current_target().float64 or device.type == "mps"):
         resized = _without_float64(sides, min_size, max_size)
     else:
         resized = _in_float64(sides, min_size, max_size)

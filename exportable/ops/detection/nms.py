@@ -5,6 +5,7 @@ import torch
 from exportable.capture.computed_sizes import size_from
 from exportable.capture.export_call import sizes_now_vary
 from exportable.capture.onnx_nodes import can_emit, onnx_node
+from exportable.capture.recording import by_tracer
 from exportable.capture.sizes import size_min, size_tensor
 
 #: Groups are laid out in rows of this many, when there are many boxes.
@@ -89,7 +90,7 @@ def _stopping_early(
         torch.tensor([limit], device=device),
         torch.tensor([iou_threshold], dtype=torch.float32, device=device),
     ]
-    if torch.jit.is_tracing():
+    if by_tracer():
 
         def compute(*_: torch.Tensor) -> torch.Tensor:
             keep = torch.ops.torchvision.nms(boxes, scores, iou_threshold)[:limit]

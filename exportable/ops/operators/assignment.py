@@ -4,17 +4,8 @@ from typing import Any
 
 import torch
 
-from exportable.capture.sizes import shape_of
-from exportable.capture.trace import frozen
-from exportable.ops.operators.indices import (
-    all_static,
-    as_scalar,
-    cast,
-    operand,
-    sliced,
-    take,
-    trailed,
-)
+from exportable.capture.sizes import is_static, settle, shape_of
+from exportable.ops.operators.indices import as_scalar, cast, operand, sliced, take, trailed
 
 _ALL = slice(None)
 
@@ -31,7 +22,7 @@ def parse_key(x: torch.Tensor, key: Any) -> list[Any] | None:
         if isinstance(item, list) and item and all(isinstance(i, int) for i in item):
             item = torch.tensor(item, device=x.device)
         if isinstance(item, slice):
-            item = slice(*frozen((item.start, item.stop, item.step)))
+            item = slice(*settle((item.start, item.stop, item.step)))
         elif isinstance(item, torch.Tensor):
             if item.dtype not in (torch.int32, torch.int64) and not (is_mask(item) and item.ndim):
                 return None
@@ -56,7 +47,7 @@ def is_advanced(item: Any) -> bool:
 
 
 def is_whole(item: Any) -> bool:
-    if not isinstance(item, slice) or not all_static(item.start, item.stop, item.step):
+    if not isinstance(item, slice) or not is_static(item.start, item.stop, item.step):
         return False
     return item.start in (None, 0) and item.stop is None and item.step in (None, 1)
 
@@ -153,25 +144,25 @@ def _spliced(x: torch.Tensor, items: list[Any], value: torch.Tensor, axis: int) 
         return _spliced(x, items, value, axis + 1)
     size = shape_of(x)[axis]
     if not isinstance(item, slice):
-        start = item % size if all_static(size) or not all_static(item) else item
-        item = slice(start, None if all_static(start) and start == -1 else start + 1)
+        start = item % size if is_static(size) or not is_static(item) else item
+        item = slice(start, None if is_static(start) and start == -1 else start + 1)
     start, stop, step = item.start, item.stop, item.step
-    if all_static(size, start, stop, step):
+    if is_static(size, start, stop, step):
         start, stop, step = item.indices(size)
         stop = None if stop == size else max(start, stop)
     old = sliced(x, axis, start, stop, step)
     value = _spliced(old, items, value, axis + 1)
 
-    if not (all_static(step) and step in (None, 1)):
+    if not (is_static(step) and step in (None, 1)):
         source = torch.arange(size, device=x.device)
         targets = source[start:stop:step]
         fresh = torch.arange(targets.shape[0], device=x.device) + operand(size, x)
         return take(torch.cat([x, value], axis), axis, source.scatter(0, targets, fresh))
 
-    from_the_start = all_static(start) and not start
+    from_the_start = is_static(start) and not start
     pieces = [value] if from_the_start else [sliced(x, axis, None, start), value]
     if stop is not None:
-        if from_the_start or (all_static(start, stop) and (0 < start <= stop or start <= stop < 0)):
+        if from_the_start or (is_static(start, stop) and (0 < start <= stop or start <= stop < 0)):
             pieces.append(sliced(x, axis, stop, None))
         else:  # the slice may be empty, with its stop before its start
             pieces.append(sliced(sliced(x, axis, start, None), axis, old.shape[axis], None))

@@ -6,8 +6,8 @@ A *pair* tensor has a last axis of 2, as `torch.view_as_real` gives. Axes are co
 import torch
 
 from exportable.capture.onnx_nodes import onnx_node
-from exportable.capture.sizes import Size
-from exportable.ops.operators.indices import all_static, as_scalar, operand, sliced, take, trailed
+from exportable.capture.sizes import Size, is_static
+from exportable.ops.operators.indices import as_scalar, operand, sliced, take, trailed
 from exportable.ops.operators.rearranging import Frames, fold, padded
 
 
@@ -65,7 +65,7 @@ def overlap_add(
 def _with_length(x: torch.Tensor, axis: int, length: Size) -> torch.Tensor:
     """`x`, cut or padded with zeros at the end of `axis`."""
     extra = length - x.shape[axis]
-    if all_static(extra):
+    if is_static(extra):
         return padded(x, [(0, extra), *[(0, 0)] * (x.ndim - 1 - axis)])
     # Not F.pad, for which dynamo would assume that `extra` keeps the example's sign.
     shape, amounts = list(x.shape), [0] * (2 * x.ndim)

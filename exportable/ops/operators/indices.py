@@ -7,24 +7,14 @@ import torch
 
 from exportable.capture.export_call import current_export
 from exportable.capture.onnx_nodes import can_emit, onnx_node
-from exportable.capture.sizes import Size, size_tensor
-from exportable.capture.trace import frozen
+from exportable.capture.recording import by_tracer
+from exportable.capture.sizes import Size, settle, size_tensor
 
 
 def per_axis(value: Any, rank: int) -> list[Any]:
     """An argument given once or for each axis, as a list with plain numbers where possible."""
-    values = frozen(value) if isinstance(value, (list, tuple)) else [frozen(value)]
+    values = settle(value) if isinstance(value, (list, tuple)) else [settle(value)]
     return values * rank if len(values) == 1 else values
-
-
-def all_static(*arguments: Any) -> bool:
-    """Whether no number in these arguments, or in lists of them, is traced or symbolic."""
-    return not any(
-        not all_static(*argument)
-        if isinstance(argument, (list, tuple))
-        else isinstance(argument, (torch.Tensor, torch.SymInt, torch.SymFloat))
-        for argument in arguments
-    )
 
 
 def operand(size: Size, like: torch.Tensor) -> Size:
@@ -61,7 +51,7 @@ def clamped(index: torch.Tensor, last: Size) -> torch.Tensor:
 def take(x: torch.Tensor, axis: int, index: torch.Tensor) -> torch.Tensor:
     """`x` with `axis` replaced by the axes of `index`: one Gather."""
     axis %= x.ndim
-    if can_emit() and not torch.jit.is_tracing():
+    if can_emit() and not by_tracer():
         shape = (*x.shape[:axis], *index.shape, *x.shape[axis + 1 :])
         return onnx_node("Gather", (x, index), {"axis": axis}, shape=shape)
     before = (slice(None),) * axis

@@ -2,9 +2,9 @@
 
 import torch
 
-from exportable.capture.export_call import current_export
-from exportable.capture.sizes import shape_of
-from exportable.ops.operators.indices import all_static, cast, wide
+from exportable.capture.export_call import current_target
+from exportable.capture.sizes import is_static, shape_of
+from exportable.ops.operators.indices import cast, wide
 
 #: `torch.cdist` subtracts point by point up to this many points, and multiplies matrices beyond.
 _FEW_POINTS = 25
@@ -13,11 +13,10 @@ _FEW_POINTS = 25
 def cdist(a: torch.Tensor, b: torch.Tensor, p: float, use_matmul: bool | None) -> torch.Tensor:
     """The `p`-norm distances `(..., m, n)` between `a: (..., m, d)` and `b: (..., n, d)`."""
     counts = [shape_of(a)[-2], shape_of(b)[-2]]
-    many = use_matmul or any(all_static(n) and n > _FEW_POINTS for n in counts)
-    if p == 2 and use_matmul is not False and (many or not all_static(counts)):
+    many = use_matmul or any(is_static(n) and n > _FEW_POINTS for n in counts)
+    if p == 2 and use_matmul is not False and (many or not is_static(counts)):
         # Expanding the square cancels digits. Where torch may not expand it, keep more of them.
-        has_double = current_export().target in ("onnxruntime", "cpu")
-        work = torch.float64 if has_double and not many else wide(a.dtype)
+        work = torch.float64 if current_target().float64 and not many else wide(a.dtype)
         u, v = cast(a, work), cast(b, work).transpose(-1, -2)
         squares = (u * u).sum(-1, keepdim=True) + (v * v).sum(-2, keepdim=True) - 2 * (u @ v)
         return cast(cast(squares, wide(a.dtype)).relu().sqrt(), a.dtype)

@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 
-from exportable.capture.export_call import current_export
+from exportable.capture.export_call import current_export, current_target
 from exportable.capture.onnx_nodes import can_emit, inferred_sizes, lowered
+from exportable.capture.recording import by_tracer
 from exportable.ops.operators.indices import cast, trailed, wide
 from exportable.torch_internals import untraced
 
@@ -42,7 +43,7 @@ def instance_norm(
 ) -> torch.Tensor:
     """Normalise `x: (batch, channels, *space)` over `space`, whatever is known of `channels`."""
     call = current_export()
-    if call.target == "tensorrt" or not (torch.jit.is_tracing() and can_emit()):
+    if current_target().builds_engine or not (by_tracer() and can_emit()):
         y = standardized(x, tuple(range(2, x.ndim)), eps)
         return scaled_and_shifted(y, weight, bias, x.ndim - 2)
 

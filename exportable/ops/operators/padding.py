@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 
 from exportable.capture.onnx_nodes import Attribute, can_emit, if_fixed, lowered, onnx_node
-from exportable.capture.sizes import Size, ceil_div, is_static, settle, size_max
-from exportable.capture.trace import example_size
+from exportable.capture.recording import by_tracer
+from exportable.capture.sizes import Size, ceil_div, fixed, is_static, settle, size_max
 
 _CONVOLUTIONS: dict[int, Callable[..., torch.Tensor]] = {1: F.conv1d, 2: F.conv2d, 3: F.conv3d}
 
@@ -37,11 +37,11 @@ def pad_same(
     if is_static(*before, *after):
         return _pad_constant(x, before, after, value)
     padded = _pad(x, before, after, value)
-    if not torch.jit.is_tracing() or not can_emit():
+    if not by_tracer() or not can_emit():
         return padded
     # The tracer can't tell yet whether these axes are among the dynamic ones.
-    fixed = _pad_constant(x, [*map(example_size, before)], [*map(example_size, after)], value)
-    return if_fixed(x.shape[-axes:], fixed, padded)
+    frozen = _pad_constant(x, [*map(fixed, before)], [*map(fixed, after)], value)
+    return if_fixed(x.shape[-axes:], frozen, padded)
 
 
 def conv_same(
@@ -135,7 +135,7 @@ def _pad_constant(
     if not any(before + after):
         return x
     padded = _pad(x, before, after, value)
-    if not torch.jit.is_tracing() or not can_emit(since=11):
+    if not by_tracer() or not can_emit(since=11):
         return padded
     # The tracer builds even plain amounts from a chain of nodes.
     leading, dtype = [0] * (x.dim() - len(before)), x.dtype
@@ -154,7 +154,7 @@ def _spans(kernel: Sequence[int], dilations: Sequence[int]) -> list[int]:
 def _per_axis(name: str, value: int | Sequence[Size], axes: int) -> list[int]:
     """Plain numbers: a window's geometry is fixed, even where it is read from a weight's shape."""
     given = [value] * axes if isinstance(value, int) else value
-    values = [example_size(n) if isinstance(n, torch.Tensor) else int(n) for n in given]
+    values = [fixed(n) if isinstance(n, torch.Tensor) else int(n) for n in given]
     if len(values) != axes or min(values) < 1:
         raise ValueError(f"{name} must be positive, for each of {axes} axes, got {value}")
     return values

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import torch
 
-from exportable.capture.sizes import Size, ceil_div, shape_of, size_min
+from exportable.capture.sizes import Size, ceil_div, is_static, shape_of, size_min
 from exportable.capture.trace import is_size_of
-from exportable.ops.operators.indices import all_static, cast, operand, product, take, trailed, wide
+from exportable.ops.operators.indices import cast, operand, product, take, trailed, wide
 
 
 class Windows(NamedTuple):
@@ -28,7 +28,7 @@ def adaptive_windows(x: torch.Tensor, axis: int, count: Size | None) -> Windows 
     """The windows that split `axis` into `count` parts, or `None` if it stays as it is."""
     if count is None or is_size_of(count, x, axis):
         return None
-    if all_static(count) and count == 1:
+    if is_static(count) and count == 1:
         return Windows(None)
     size = shape_of(x)[axis]
     n, m = operand(size, x), operand(count, x)
@@ -51,8 +51,8 @@ def sliding_windows(
     count_include_pad: bool = True,
 ) -> Windows | None:
     """The windows of `F.avg_pool` and `F.max_pool` along `axis`, or `None` if it stays as it is."""
-    plain = all_static(padding, dilation) and (padding, dilation) == (0, 1)
-    if plain and all_static(kernel, stride) and kernel == stride == 1:
+    plain = is_static(padding, dilation) and (padding, dilation) == (0, 1)
+    if plain and is_static(kernel, stride) and kernel == stride == 1:
         return None
     if plain and is_size_of(kernel, x, axis):
         return Windows(None)

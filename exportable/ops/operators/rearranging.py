@@ -6,16 +6,17 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 
-from exportable.capture.export_call import current_export
+from exportable.capture.export_call import current_target
 from exportable.capture.onnx_nodes import can_emit, onnx_node
-from exportable.capture.sizes import Size, shape_of, size_max, size_tensor
-from exportable.ops.operators.indices import all_static, operand, product, sliced, take
+from exportable.capture.recording import by_tracer
+from exportable.capture.sizes import Size, is_static, shape_of, size_max, size_tensor
+from exportable.ops.operators.indices import operand, product, sliced, take
 
 
 def roll(x: torch.Tensor, shift: Size, axis: int) -> torch.Tensor:
     """`torch.roll` along one axis. `shift` may be negative, and larger than the axis."""
     size = shape_of(x)[axis]
-    if torch.jit.is_tracing() or all_static(size, shift):
+    if by_tracer() or is_static(size, shift):
         cut = -shift % size_max(size, 1)
         return torch.cat([sliced(x, axis, cut, None), sliced(x, axis, None, cut)], axis)
     # Dynamo would record assumptions about the lengths of the two slices.
@@ -64,7 +65,7 @@ def patches(x: torch.Tensor, frames: Sequence[Frames]) -> torch.Tensor:
 def padded(x: torch.Tensor, amounts: Sequence[tuple[Size, Size]]) -> torch.Tensor:
     """`x` with zeros before and after each of its last axes. Negative amounts crop."""
     flat = [amount for pair in reversed(amounts) for amount in pair]
-    return x if all_static(flat) and not any(flat) else F.pad(x, flat)
+    return x if is_static(flat) and not any(flat) else F.pad(x, flat)
 
 
 def fold(
@@ -74,9 +75,9 @@ def fold(
     lengths, steps, dilations = zip(*frames, strict=True)
     batch, area = shape_of(x)[0], product(lengths)
     shape = (batch, shape_of(x)[1] // area, *plane)
-    has_col2im = can_emit(since=18) and current_export().target != "tensorrt"
-    if has_col2im and all_static(steps, dilations, padding):
-        sizes = [torch.stack([size_tensor(n) for n in pair]) for pair in (plane, lengths)]
+    has_col2im = can_emit(since=18) and current_target().col2im
+    if has_col2im and is_static(steps, dilations, padding):
+        sizes = [size_tensor(pair) for pair in (plane, lengths)]
         return onnx_node(
             "Col2Im",
             (x, *sizes),
@@ -86,7 +87,7 @@ def fold(
         )
 
     full = [size + 2 * pad for size, pad in zip(plane, padding, strict=True)]
-    if all_static(frames):
+    if is_static(frames):
         # A transposed convolution whose kernels each hold a single 1 works at every opset.
         counts = [frame.count(size) for frame, size in zip(frames, full, strict=True)]
         kernels = torch.eye(area, dtype=x.dtype, device=x.device).reshape(area, 1, *lengths)

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from exportable.capture.computed_sizes import example_value, size_from
-from exportable.capture.export_call import current_export
+from exportable.capture.computed_sizes import size_from
+from exportable.capture.export_call import current_target
 from exportable.capture.onnx_nodes import can_emit, onnx_node
-from exportable.capture.sizes import Size, ceil_div, shape_of, size_tensor
-from exportable.ops.operators.indices import all_static, as_scalar, cast, take, trailed, wide
+from exportable.capture.recording import by_tracer
+from exportable.capture.sizes import Size, ceil_div, example_value, is_static, shape_of, size_tensor
+from exportable.ops.operators.indices import as_scalar, cast, take, trailed, wide
 
 #: The number of taps of each mode's filter.
 TAPS = {
@@ -32,17 +33,17 @@ _LARGEST_SIZE = 8192
 
 def scaled_size(size: Size, factor: Any) -> Size:
     """`floor(size * factor)`, which Python computes in float64 and a graph in float32."""
-    if all_static(size, factor):
+    if is_static(size, factor):
         return math.floor(size * factor)
     if isinstance(size, torch.Tensor) or isinstance(factor, torch.Tensor):
         result = _scaled_tensor(size, factor)
-        return result if torch.jit.is_tracing() else result.item()
+        return result if by_tracer() else result.item()
     if isinstance(factor, (int, torch.SymInt)):
         return size * factor
     if isinstance(factor, float) and (ratio := _ratio(factor)):
         sizes = np.arange(1, _LARGEST_SIZE + 1)
         exact = (np.floor(sizes * factor) == sizes * ratio.numerator // ratio.denominator).all()
-        if exact or current_export().target == "tensorrt":  # which has no float64
+        if exact or not current_target().float64:
             return size * ratio.numerator // ratio.denominator
         example = example_value(size)
         return size_from(_scaled_tensor(size, factor), 1, example and math.floor(example * factor))
@@ -56,7 +57,7 @@ def _nudged(value: Any, share: float) -> Any:
 
 def _scaled_tensor(size: Size, factor: Any) -> torch.Tensor:
     ratio = _ratio(factor) if isinstance(factor, (int, float)) else None
-    if ratio and (current_export().target == "tensorrt" or ratio == factor):
+    if ratio and (not current_target().float64 or ratio == factor):
         return size_tensor(size) * ratio.numerator // ratio.denominator
     precise = isinstance(factor, float) or getattr(factor, "dtype", None) == torch.float64
     dtype = torch.float64 if precise else torch.float32
@@ -75,7 +76,7 @@ def _ratio(factor: float) -> Fraction | None:
 
 def resize_rounds_alike(size: Size, factor: float) -> bool:
     """Whether ONNX's Resize, in float32, finds torch's output size for every value of `size`."""
-    sizes = np.array([size]) if all_static(size) else np.arange(1, _LARGEST_SIZE + 1)
+    sizes = np.array([size]) if is_static(size) else np.arange(1, _LARGEST_SIZE + 1)
     narrow = sizes.astype(np.float32) * np.float32(factor)
     return bool((np.floor(narrow) == np.floor(sizes * float(factor))).all())
 
@@ -109,7 +110,7 @@ def resize(
         attributes |= {"antialias": 1, "exclude_outside": 1, "cubic_coeff_a": -0.5}
     shape = (*shape_of(x)[:2], *sizes)
     if factors is None or align_corners:
-        inputs = [x, None, None, torch.stack([size_tensor(n) for n in shape])]
+        inputs = [x, None, None, size_tensor(shape)]
     else:
         axes = zip(shape_of(x)[2:], factors, strict=True)
         copies = antialias or mode != "bicubic"
@@ -124,17 +125,14 @@ def _resize_serves(
     if TAPS[mode] not in (2, 4):
         return False
     if antialias:
-        return can_emit(18) and not align_corners and current_export().target in _ANTIALIASING
+        return can_emit(18) and not align_corners and current_target().antialias
     # At an unchanged size onnxruntime copies, where torch's bicubic still applies the factor.
-    return can_emit(13) and (mode != "bicubic" or all_static(factors))
-
-
-_ANTIALIASING = ("onnxruntime", "cpu")
+    return can_emit(13) and (mode != "bicubic" or is_static(factors))
 
 
 def _resize_scale(size: Size, factor: Any, copies: bool) -> Any:
     """`factor`, moved by a few float32 steps if need be so that Resize finds torch's size."""
-    if all_static(factor) and resize_rounds_alike(size, factor) and not 1 < factor < 2:
+    if is_static(factor) and resize_rounds_alike(size, factor) and not 1 < factor < 2:
         return factor
     n = as_scalar(size, torch.float32, None)
     m = _scaled_tensor(size, factor).to(torch.float32)

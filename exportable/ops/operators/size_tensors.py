@@ -4,6 +4,7 @@ Reading a number back from a tensor freezes it under the tracer, and under dynam
 which nothing is known. So each such tensor has an array of the sizes beside it.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from exportable.capture.traced_float import is_traced_size
-from exportable.ops.operators.indices import as_scalar, cast
 from exportable.torch_internals import write_count
 
 _known = WeakIdKeyDictionary()
@@ -46,19 +46,9 @@ def nested_shape(data: Any) -> tuple[int, ...] | None:
     return None if inner is None else (len(data), *inner)
 
 
-def build(
-    data: Any, shape: tuple[int, ...], dtype: torch.dtype | None, device: Any
-) -> torch.Tensor:
-    """`torch.tensor(data)` for nested lists of plain, traced or symbolic numbers."""
-    numbers = leaves(data)
-    if dtype is None:
-        dtype = torch.bool
-        for number in numbers:
-            dtype = torch.promote_types(dtype, _dtype_of(number))
-    device = torch.get_default_device() if device is None else device
-    items = [as_scalar(number, dtype, device).detach() for number in numbers]
-    result = torch.stack(items) if shape else items[0]
-    return cast(result.reshape(shape) if len(shape) > 1 else result, dtype)
+def inferred_dtype(data: Any) -> torch.dtype:
+    """The type of `torch.tensor(data)`, for nested lists of plain, traced or symbolic numbers."""
+    return functools.reduce(torch.promote_types, map(_dtype_of, leaves(data)), torch.bool)
 
 
 def _dtype_of(number: Any) -> torch.dtype:

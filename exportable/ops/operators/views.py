@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
+from exportable.capture.recording import by_tracer
 from exportable.ops.operators.assignment import assigned, parse_key
 from exportable.torch_internals import paused, rebind, shares_memory
 
@@ -69,7 +70,7 @@ def _views_of(x: torch.Tensor) -> list[torch.Tensor]:
 
 def has_relatives(x: torch.Tensor) -> bool:
     """Whether a write to `x` has consequences that need recording."""
-    return x in _origins or (torch.jit.is_tracing() and bool(_views_of(x)))
+    return x in _origins or (by_tracer() and bool(_views_of(x)))
 
 
 def is_view(value: Any, x: torch.Tensor, key: Any) -> bool:
@@ -84,7 +85,7 @@ def write(x: torch.Tensor, value: torch.Tensor) -> None:
     while origin := _origins.get(chain[-1][0]):
         chain.append((origin.parent, origin.written(chain[-1][1])))
     root, value = chain[-1]
-    if not torch.jit.is_tracing():  # dynamo follows views from the root down by itself
+    if not by_tracer():  # dynamo follows views from the root down by itself
         root.copy_(value)
         return
     # Clones, since the tracer takes a later write to one value for a write to all that share it.

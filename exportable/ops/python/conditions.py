@@ -8,8 +8,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
+from exportable.capture.recording import is_tracing
 from exportable.capture.sizes import size_tensor
-from exportable.capture.traced_float import TracedFloat, as_size, is_traced, is_tracing
+from exportable.capture.traced_float import TracedFloat, as_size, is_traced
 from exportable.ops.python import sized
 
 

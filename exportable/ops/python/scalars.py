@@ -10,8 +10,9 @@ from typing import Any
 
 import torch
 
+from exportable.capture.recording import is_tracing
 from exportable.capture.sizes import Size, size_max, size_min
-from exportable.capture.traced_float import TracedFloat, as_size, is_traced, is_tracing
+from exportable.capture.traced_float import TracedFloat, as_size, is_traced
 from exportable.ops.python.conditions import any_of, is_real, select
 
 _ROUNDING = {"ceil": "ceil", "floor": "floor", "trunc": "trunc"}

@@ -10,7 +10,7 @@ from typing import Literal
 import torch
 import torch.nn.functional as F
 
-from exportable.capture.export_call import current_export
+from exportable.capture.export_call import current_target
 from exportable.capture.sizes import ceil_div, is_static, shape_of
 from exportable.ops.attention.window_tables import unfolded
 from exportable.ops.operators.indices import clamped
@@ -157,7 +157,7 @@ def matching_columns(
 
 def channel_sum(x: torch.Tensor) -> torch.Tensor:
     """`[batch, channels, length]` summed to `[batch, 1, length]`."""
-    if current_export().target != "cpu":
+    if not current_target().cpu_only:
         return x.sum(1, keepdim=True)
     # onnxruntime's CPU provider does this product four times as fast as the ReduceSum.
     return x.new_ones(1, shape_of(x)[1]) @ x

@@ -6,8 +6,7 @@ from typing import Any
 import torch
 
 from exportable import ops
-from exportable.capture.computed_sizes import example_value
-from exportable.capture.sizes import Size, shape_of
+from exportable.capture.sizes import Size, example_value, shape_of
 from exportable.ops.detection.anchors import default_boxes
 from exportable.patches.torchvision.detection._shared import DETECTION, patch
 

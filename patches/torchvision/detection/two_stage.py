@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 
 from exportable import ops
-from exportable.capture.computed_sizes import example_value, split_by
-from exportable.capture.sizes import Size
+from exportable.capture.computed_sizes import split_by
+from exportable.capture.sizes import Size, example_value
 from exportable.ops.detection.boxes import has_min_size
 from exportable.ops.detection.nms import indices_of, take
 from exportable.ops.detection.rois import roi_align_by_level, to_rois

@@ -1,0 +1,58 @@
+"""What each runtime can do. Code asks for a capability, and never compares a target's name."""
+
+import dataclasses
+from typing import Literal
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    """Where a graph will run. The defaults describe onnxruntime on any provider."""
+
+    name: str
+    #: The library that runs the trials.
+    runtime: Literal["onnxruntime", "openvino"] = "onnxruntime"
+    #: onnxruntime's providers to try before the CPU's, best first.
+    providers: tuple[str, ...] = ()
+    #: Whether only onnxruntime's CPU provider runs it, so that forms which help nothing else pay.
+    cpu_only: bool = False
+    #: Whether the graph is compiled to a TensorRT engine. Its limits are then checked, and forms
+    #: that hinder that compiler (If, ScatterND, computed pads, InstanceNormalization) are avoided.
+    builds_engine: bool = False
+    #: Whether it computes float64 nodes in float64.
+    float64: bool = True
+    #: Whether it has the operators of the domain `com.microsoft`.
+    microsoft_operators: bool = True
+    #: Whether its Resize can antialias.
+    antialias: bool = True
+    col2im: bool = True
+
+
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("onnxruntime", providers=("CUDAExecutionProvider",)),
+        Target("cpu", cpu_only=True),
+        Target(
+            "openvino",
+            runtime="openvino",
+            float64=False,
+            microsoft_operators=False,
+            antialias=False,
+        ),
+        Target(
+            "tensorrt",
+            providers=("TensorrtExecutionProvider", "CUDAExecutionProvider"),
+            builds_engine=True,
+            float64=False,
+            microsoft_operators=False,
+            antialias=False,
+            col2im=False,
+        ),
+    )
+}
+
+
+def target_named(name: str) -> Target:
+    if name not in TARGETS:
+        raise ValueError(f"unknown target {name!r}: choose from {', '.join(TARGETS)}")
+    return TARGETS[name]
