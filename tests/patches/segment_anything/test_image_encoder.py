@@ -29,26 +29,6 @@ ENCODER = {
 }
 
 
-def timm_encoder(fused=True, **options):
-    model = timm_sam.VisionTransformerSAM(
-        neck_chans=4, num_classes=0, global_pool="", **ENCODER | options
-    )
-    for block in model.blocks:
-        block.attn.fused_attn = fused
-    return randomized(model)
-
-
-def test_timm_at_any_size(exporter):
-    graph = assert_exports(timm_encoder(), EXAMPLE, exporter, IMAGE, OTHERS)
-    assert not {"If", "ScatterND"} & set(graph.ops)
-
-
-@pytest.mark.parametrize("shape", [EXAMPLE, (1, 3, 16, 28)])
-def test_timm_static(shape, exporter):
-    graph = assert_exports(timm_encoder(fused=shape == EXAMPLE), shape, exporter)
-    assert not SIZE_LOGIC & set(graph.ops)
-
-
 def cut(x, side):
     height, width = x.shape[1:3]
     if height % side or width % side:

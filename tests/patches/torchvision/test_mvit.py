@@ -1,12 +1,11 @@
 import pytest
 import torch
-from timm.models import mvitv2
 from torchvision.models.video import mvit
 
 import exportable
-from support import BATCH, IMAGE, assert_exports, randomized
+from support import BATCH, assert_exports, randomized
+from support_models import CONTROL_FLOW, assert_same_when_patched, lively
 
-CONTROL_FLOW = {"If", "ScatterND"}
 CLIP = (1, 3, 6, 28, 36)
 
 
@@ -28,28 +27,6 @@ def video_model(version, blocks=2, spatial_size=CLIP[3:], **options):
     }
     model = mvit.MViT(spatial_size, CLIP[2], settings[:blocks], num_classes=5, **options)
     return lively(model)
-
-
-def image_model(**options):
-    options = {"stride_q": ((1, 1), (2, 2)), "stride_kv": ((3, 3), (1, 1)), **options}
-    config = mvitv2.MultiScaleVitCfg(depths=(1, 1), embed_dim=8, **options)
-    return lively(mvitv2.MultiScaleVit(config, img_size=(48, 48), num_classes=5))
-
-
-def lively(model):
-    """Fresh linear layers are so small that attention would hardly reach the output."""
-    for module in model.modules():
-        if isinstance(module, torch.nn.Linear):
-            torch.nn.init.normal_(module.weight, std=module.in_features**-0.5)
-    return randomized(model)
-
-
-def assert_same_when_patched(model, shape, patch, target="onnxruntime"):
-    x = torch.randn(shape)
-    expected = model(x)
-    with exportable.patched(model, target=target) as applied:
-        torch.testing.assert_close(model(x), expected, rtol=1e-4, atol=1e-4)
-    assert patch in applied.patches
 
 
 @pytest.mark.parametrize("target", ["onnxruntime", "cpu"])
@@ -109,44 +86,6 @@ def test_video_in_double_precision():
     expected = model(x)
     with exportable.patched(model, target="cpu"):
         torch.testing.assert_close(model(x), expected)
-
-
-@pytest.mark.parametrize("use_cls_token", [False, True])
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        {"mode": "max"},
-        {"mode": "avg", "residual_pooling": False},
-        {"rel_pos_type": "none", "use_abs_pos": True, "expand_attn": False, "qkv_bias": False},
-        {"kernel_qkv": (1, 1)},
-    ],
-    ids=str,
-)
-def test_image_options(options, use_cls_token):
-    model = image_model(use_cls_token=use_cls_token, **options)
-    assert_same_when_patched(model, (2, 3, 48, 48), "timm.mvitv2.attention")
-
-
-@pytest.mark.parametrize("use_cls_token", [False, True])
-def test_image_attention_of_a_subclass(use_cls_token):
-    model = image_model(use_cls_token=use_cls_token)
-    skip = ["timm.mvitv2.attention"]
-    graph = assert_exports(model, (2, 3, 48, 48), "tracer", skip=skip)
-    assert "timm.mvitv2.relative_positions" in graph.applied.patches
-    assert not CONTROL_FLOW & set(graph.ops)
-
-
-def test_image_static(exporter):
-    graph = assert_exports(image_model(), (1, 3, 48, 48), exporter)
-    assert not {"Shape", *CONTROL_FLOW} & set(graph.ops)
-
-
-def test_image_at_any_size_that_the_tables_allow(exporter):
-    others = [(1, 3, 48, 20), (3, 3, 28, 44), (1, 3, 4, 8)]
-    model = image_model(use_cls_token=True)
-    graph = assert_exports(model, (2, 3, 48, 48), exporter, IMAGE, others)
-    assert not CONTROL_FLOW & set(graph.ops)
 
 
 @pytest.mark.full_size

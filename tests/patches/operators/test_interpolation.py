@@ -95,27 +95,6 @@ def test_resizes_that_need_no_patch(assert_stock):
     assert_stock(resizes, EXAMPLE, IMAGE)
 
 
-def test_grids(check):
-    def grid(x, corners):
-        return F.affine_grid(x.mean((2, 3))[:, :, None] + torch.eye(2, 3), x.shape, corners)
-
-    variants = {
-        "steps": lambda x: torch.linspace(-1, 1, x.shape[2]),
-        "ends": lambda x: torch.linspace(0.5, x.shape[3] - 0.5, steps=x.shape[3]),
-        "integers": lambda x: torch.linspace(0, x.shape[3] - 1, 7, dtype=torch.long),
-        "truncated": lambda x: torch.linspace(0, x.shape[3] - 1, 7).long(),
-        "double": lambda x: torch.linspace(0, 0.1, x.shape[2], dtype=torch.float64),
-        "one step": lambda x: x + torch.linspace(3, 4, 1),
-        "log": lambda x: torch.logspace(0, 2, x.shape[2], base=3),
-        "affine": lambda x: grid(x, False),
-        "affine, corners": lambda x: grid(x, True),
-        "affine 3d": lambda x: F.affine_grid(
-            x.mean() + torch.eye(3, 4)[None], (1, 1, 2, *x.shape[2:]), False
-        ),
-    }
-    check(variants, EXAMPLE, IMAGE, [(1, 2, 1, n) for n in range(1, 40)] + OTHERS)
-
-
 def test_blending_integers_is_reported(exporter):
     model = Apply(lambda x: F.interpolate(x, (3, 4), mode="bilinear"))
     image = torch.randint(256, (1, 3, 8, 9), dtype=torch.uint8)

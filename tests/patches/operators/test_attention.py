@@ -1,0 +1,49 @@
+import torch
+from torch import nn
+
+from support import SEQUENCE, assert_exports, randomized
+
+LENGTHS = [(1, 1, 8), (3, 11, 8), (2, 4, 8)]
+
+
+class Attentions(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.plain = nn.MultiheadAttention(8, 2, batch_first=True)
+        self.extras = nn.MultiheadAttention(8, 2, 0, False, True, True, kdim=4, vdim=3)
+
+    def forward(self, x):
+        places = torch.arange(x.shape[1])
+        future, padding = places > places[:, None], (x[..., 0] > 0) & (places > 0)
+        each_head = (x @ x.transpose(1, 2)).repeat(2, 1, 1)
+        first = x.transpose(0, 1)
+        return [
+            self.plain(x, x, x, need_weights=False)[0],
+            self.plain(x, x, x, padding, attn_mask=future),
+            self.plain(x, x, x, attn_mask=each_head, average_attn_weights=False),
+            self.plain(x, x, x, attn_mask=future, need_weights=False, is_causal=True)[0],
+            self.plain(x[0], x[-1], x[-1], padding[0]),
+            self.extras(first[:1], first[..., :4], first[..., :3], padding),
+        ]
+
+
+def test_multi_head_attention(exporter):
+    assert_exports(randomized(Attentions()), (2, 6, 8), exporter, SEQUENCE, LENGTHS)
+
+
+def test_multi_head_attention_at_opset_11():
+    assert_exports(randomized(Attentions()), (2, 6, 8), "tracer", SEQUENCE, LENGTHS, opset=11)
+
+
+class Transformer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.net = nn.Transformer(8, 2, 1, 1, 16, batch_first=True)
+
+    def forward(self, x):
+        mask = nn.Transformer.generate_square_subsequent_mask(x.shape[1])
+        return self.net(x, x.sin(), src_mask=mask, tgt_mask=mask)
+
+
+def test_transformer(exporter):
+    assert_exports(randomized(Transformer()), (2, 6, 8), exporter, SEQUENCE, LENGTHS)
