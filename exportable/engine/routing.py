@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from exportable.capture.export_call import ExportCall, during
 from exportable.capture.reporting import reported_to
 from exportable.engine import functions
-from exportable.engine.trampoline import SLOTS, original_code, undirected
+from exportable.engine.trampoline import SLOTS, original_code, redirected, undirected
 
 if TYPE_CHECKING:
     from exportable.engine.session import Session
@@ -27,6 +27,8 @@ class _Thread(threading.local):
         #: The session whose model is running.
         self.running: Session | None = None
         self.suspended = False
+        #: By slot key: what this thread calls in place of one of the exporter's own functions.
+        self.stand_ins: dict[int, Callable[..., Any]] = {}
 
 
 thread = _Thread()
@@ -35,6 +37,8 @@ HANDLERS: dict[int, Callable[..., Any]] = {}
 
 
 def dispatch(key: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if key in thread.stand_ins:
+        return thread.stand_ins[key](*args, **kwargs)
     if thread.running is not None:
         return thread.running.call(key, args, kwargs)
     if key in HANDLERS and not thread.suspended:
@@ -54,6 +58,13 @@ def assigned(**values: Any) -> Iterator[None]:
         yield
     finally:
         vars(thread).update(before)
+
+
+@contextlib.contextmanager
+def replaced(function: Any, stand_in: Callable[..., Any]) -> Iterator[None]:
+    """Send this thread's calls of the Python function `function` to `stand_in`."""
+    with redirected(function) as key, assigned(stand_ins=thread.stand_ins | {key: stand_in}):
+        yield
 
 
 @contextlib.contextmanager

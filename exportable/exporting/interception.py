@@ -2,15 +2,20 @@
 
 import contextlib
 import functools
+import io
+import os
 import time
 import warnings
 from collections.abc import Iterator
 from types import FunctionType
 from typing import Any
 
+import onnx
+import onnx_ir as ir
 import torch
 from torch import nn
 
+from exportable import passes
 from exportable.arguments.request import Request
 from exportable.capture.export_call import ExportCall
 from exportable.diagnosis.dynamo_watch import DynamoWatch
@@ -19,11 +24,13 @@ from exportable.diagnosis.probe import Probe
 from exportable.diagnosis.tracer_watch import TracerWatch
 from exportable.engine import functions
 from exportable.engine.applied import Ledger
-from exportable.engine.routing import HANDLERS, assigned, original, thread
+from exportable.engine.routing import HANDLERS, assigned, original, replaced, thread
 from exportable.engine.session import Options, Session
 from exportable.engine.trampoline import hold, redirected
 from exportable.exporting.twins import Twin, options_of
 from exportable.findings import Finding
+from exportable.passes import reading
+from exportable.passes.optimiser import optimise
 
 
 @contextlib.contextmanager
@@ -162,7 +169,22 @@ class _Export:
             warnings.filterwarnings(
                 "ignore", category=torch.jit.TracerWarning, module=r"exportable\."
             )
-            return original(_stock_export())(request.model, args, request.file, **keywords)
+            if request.dynamo:
+
+                def finish(program: Any) -> None:
+                    passes.run(program.model, call)
+                    if request.options["optimize"]:
+                        optimise(program.model)
+
+                with replaced(torch.onnx.ONNXProgram.optimize, finish):
+                    keywords |= {"optimize": True}
+                    return original(_stock_export())(request.model, args, request.file, **keywords)
+            is_path = isinstance(request.file, (str, os.PathLike))
+            file = request.file if is_path else io.BytesIO()
+            original(_stock_export())(request.model, args, file, **keywords)
+        graph = reading.read(file if is_path else onnx.load_from_string(file.getvalue()))
+        if passes.run(graph, call) or not is_path:
+            onnx.save(ir.to_proto(graph), request.file, format="protobuf")
 
 
 @contextlib.contextmanager

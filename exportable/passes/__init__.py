@@ -1,1 +1,19 @@
 """Changes to the finished graph, on `onnx_ir`."""
+
+from collections.abc import Callable
+
+import onnx_ir as ir
+
+from exportable.capture.export_call import ExportCall
+
+#: Changes a graph in place, and says whether it did.
+Pass = Callable[[ir.Model, ExportCall], bool]
+
+#: In order. They run under both exporters, and under dynamo before its optimiser.
+PASSES: list[Pass] = []
+
+
+def run(model: ir.Model, call: ExportCall) -> bool:
+    """Run every pass. Says whether any changed the graph."""
+    changes = [change(model, call) for change in PASSES]
+    return any(changes)
