@@ -1,17 +1,22 @@
 """Recognise the upstream code that a patch was written for."""
 
 import ast
+import contextlib
 import functools
-import inspect
 import linecache
 import warnings
+import weakref
 from collections.abc import Iterable
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 from exportable.digests.syntax import combine, digest
 from exportable.engine import functions
 from exportable.engine.trampoline import original_code
+
+_digests: weakref.WeakKeyDictionary[FunctionType, tuple[CodeType, str | None]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def fingerprint(target: functions.Target, inlines: Iterable[str] = ()) -> str:
@@ -33,36 +38,54 @@ def fingerprint(target: functions.Target, inlines: Iterable[str] = ()) -> str:
 def look_up(function: FunctionType, name: str) -> Any:
     """What the dotted `name` means in the module that defines `function`."""
     first, *rest = name.split(".")
-    return functools.reduce(getattr, rest, inspect.unwrap(function).__globals__[first])
+    return functools.reduce(getattr, rest, functions.innermost(function).__globals__[first])
 
 
 def _unwrapped(target: Any) -> FunctionType:
     function = functions.redirectable(target)
     if function is None:
         raise ValueError(f"{functions.describe(target)} is not a Python function")
-    return inspect.unwrap(function)
+    return functions.innermost(function)
 
 
 def _digest(function: FunctionType) -> str:
     code = original_code(function)
-    linecache.checkcache(code.co_filename)
-    source = "".join(linecache.getlines(code.co_filename, function.__globals__))
-    found = _digests(source).get((code.co_name, code.co_firstlineno))
-    if found is None:
+    if _digests.get(function, (None,))[0] is not code:
+        linecache.checkcache(code.co_filename)
+        node = _definition(code, linecache.getlines(code.co_filename, function.__globals__))
+        _digests[function] = code, node and digest(node)
+    if (found := _digests[function][1]) is None:
         raise ValueError(f"the source of {functions.describe(function)} is not available")
     return found
 
 
-@functools.lru_cache(maxsize=256)
-def _digests(source: str) -> dict[tuple[str, int], str]:
-    """The digest of each function in a file, by its name and the line where its code starts."""
-    try:
-        with warnings.catch_warnings(action="ignore"):  # about escape sequences, say
-            tree = ast.parse(source)
-    except (SyntaxError, ValueError):
-        return {}
-    return {
-        (node.name, min([node.lineno, *(d.lineno for d in node.decorator_list)])): digest(node)
-        for node in ast.walk(tree)
-        if isinstance(node, ast.FunctionDef) and node.name != "__init__"
-    }
+def _definition(code: CodeType, lines: list[str]) -> ast.FunctionDef | None:
+    """The `def` of `code`. Its own lines are parsed first, as a library's file may be long."""
+    start = code.co_firstlineno - 1
+    if code.co_name in ("__init__", "<lambda>") or start >= len(lines):
+        return None
+    depth = _indentation(lines[start])
+    end = max(line or 0 for *_, line in code.co_lines())
+    while end < len(lines) and (
+        _indentation(lines[end]) > depth or lines[end].lstrip()[:1] in ("", "#", ")", "]", "}")
+    ):
+        end += 1
+    own = ["if 1:\n" if depth else "\n", *lines[start:end]]
+    for text, first in (("".join(own), 2), ("".join(lines), code.co_firstlineno)):
+        # The warnings are about escape sequences, say.
+        with contextlib.suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+            return next(
+                (
+                    node
+                    for node in ast.walk(ast.parse(text))
+                    if isinstance(node, ast.FunctionDef)
+                    and node.name == code.co_name
+                    and min(n.lineno for n in (node, *node.decorator_list)) == first
+                ),
+                None,
+            )
+    return None
+
+
+def _indentation(line: str) -> int:
+    return len(line) - len(line.lstrip())

@@ -2,14 +2,14 @@
 
 import functools
 import importlib
-import inspect
 import sys
-from collections.abc import Callable
-from types import FunctionType
+from collections.abc import Callable, Iterator
+from types import FunctionType, MethodType
 from typing import Any
 
 import torch
 
+from exportable.engine import found
 from exportable.engine.trampoline import original_code
 from exportable.torch_internals import is_scripted_when_traced
 
@@ -56,24 +56,30 @@ def redirectable(target: object) -> FunctionType | None:
     `script_if_tracing` is the exception: under the tracer it never calls the function inside.
     """
     function = None
-    for _ in range(20):  # `__wrapped__` can form a cycle
-        if isinstance(target, FunctionType):
-            function = target
-            if is_scripted_when_traced(target):
+    for layer in _layers(target):
+        if type(layer) is FunctionType:
+            function = layer
+            if is_scripted_when_traced(layer):
                 break
-        if isinstance(target, property):
-            target = target.fget
-        elif isinstance(target, (functools.cached_property, functools.partial)):
-            target = target.func
-        elif inspect.ismethod(target):
-            target = target.__func__
-        elif isinstance(target, (staticmethod, classmethod)) or _has_wrapped(target):
-            target = target.__wrapped__  # type: ignore[attr-defined]
-        else:
-            break
     return function
 
 
-def _has_wrapped(target: object) -> bool:
-    # Not `hasattr`, which would wake lazy modules and the like.
-    return callable(target) and inspect.getattr_static(target, "__wrapped__", None) is not None
+def innermost(function: FunctionType) -> FunctionType:
+    """The function inside all decorators, whose source is the one that its author wrote."""
+    return [layer for layer in _layers(function) if type(layer) is FunctionType][-1]
+
+
+def _layers(target: Any) -> Iterator[object]:
+    """`target`, what it wraps, and so on. No code of theirs runs."""
+    for _ in range(20):  # `__wrapped__` can form a cycle
+        yield target
+        if found.is_a(target, property):
+            target = target.fget
+        elif found.is_a(target, functools.cached_property, functools.partial):
+            target = target.func
+        elif found.is_a(target, MethodType, staticmethod, classmethod):
+            target = target.__func__
+        elif callable(target) and "__wrapped__" in found.attributes(target):
+            target = found.attributes(target)["__wrapped__"]
+        else:
+            return

@@ -55,7 +55,7 @@ class Matches:
                     self._add(patch, target)
         # Routes outside the model's static reach are compared when they are first called.
         for route in self.routes:
-            if route.fits is None and inspect.unwrap(route.function) in self._reached:
+            if route.fits is None and functions.innermost(route.function) in self._reached:
                 self.compare(route)
         self._report_namesakes(namesakes)
 
@@ -168,7 +168,7 @@ def _fingerprint(route: Route) -> str | None:
 
 
 def _changed(route: Route, severity: Severity) -> Finding:
-    function = inspect.unwrap(route.function)
+    function = functions.innermost(route.function)
     code = original_code(function)
     found = _fingerprint(route)
     why = (

@@ -4,7 +4,6 @@ import ast
 import collections
 import dataclasses
 import functools
-import inspect
 import linecache
 import os
 import re
@@ -84,7 +83,7 @@ def _entries(model: nn.Module, reach: Reach) -> Iterator[CodeType]:
         held = (value for value in vars(module).values() if callable(value))
         candidates |= dict.fromkeys(map(functions.redirectable, (module.forward, *held)))
     for function in filter(None, candidates):
-        if (function := inspect.unwrap(function)) in reach.functions:
+        if (function := functions.innermost(function)) in reach.functions:
             yield original_code(function)
 
 

@@ -1,6 +1,5 @@
-"""Undo what a traced run leaves in a model: flags, statistics, and tensors in caches."""
+"""Undo what a run leaves in a model: its mode, weights, statistics, and tensors in caches."""
 
-import collections
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
@@ -10,149 +9,169 @@ from typing import Any
 import torch
 from torch import nn
 
-from exportable.engine.reach import LRU_CACHE, Reach, is_users_object
-from exportable.engine.routing import thread
-from exportable.torch_internals import is_fake, on_real_tensors, tree_leaves
+from exportable.engine import caches, found
+from exportable.engine.reach import Reach, is_users_object
+from exportable.torch_internals import is_fake, on_real_tensors
 
-_DEPTH = 3
-_SEQUENCES = (list, set, collections.deque)
+_DEPTH = 4
+#: How much of the parameters is copied, the smallest first. Few models write to any of them.
+_MOST_PARAMETER_BYTES = 2**30
+
+
+def preserved(
+    model: nn.Module, reach: Reach | None = None
+) -> contextlib.AbstractContextManager[None]:
+    """Put back the attributes and tensors of `model`, and the global caches that its code uses."""
+    return Snapshot(model, reach).restored()
 
 
 @contextlib.contextmanager
-def preserved(model: nn.Module, reach: Reach | None = None) -> Iterator[None]:
-    """Put back the attributes and buffers of `model`, and the global caches that its code uses."""
-    reach = reach or Reach(model)
-    snapshot = _Snapshot()
-    with on_real_tensors():
-        for module in model.modules():
-            snapshot.take(vars(module), _DEPTH)
-    for owner, name in reach.places:
-        snapshot.take_shared(owner, name)
-    try:
-        with _caches_bypassed(reach):
-            yield
-    finally:
-        with on_real_tensors(), torch.no_grad():
-            for undo in snapshot.undo:
-                undo()
-
-
-class _Snapshot:
-    def __init__(self) -> None:
-        self.undo: list[Callable[[], None]] = []
-        self._seen: set[int] = set()
-
-    def take(self, value: Any, depth: int) -> None:
-        if depth < 0 or isinstance(value, (nn.Module, nn.Parameter)) or id(value) in self._seen:
-            return
-        items: Any = ()
-        if isinstance(value, torch.Tensor):
-            if value.layout == torch.strided and not value.is_meta and not is_fake(value):
-                self.undo.append(functools.partial(_refill, value, value.detach().clone()))
-        elif isinstance(value, dict):
-            self.undo.append(functools.partial(_restore_dict, value, dict(value)))
-            items = value.values()
-        elif isinstance(value, _SEQUENCES):
-            self.undo.append(functools.partial(_restore_sequence, value, list(value)))
-            items = value
-        elif isinstance(value, SimpleNamespace) or _holds_state(value):
-            items = [vars(value)]
-        else:
-            return
-        self._seen.add(id(value))
-        for item in items:
-            self.take(item, depth - 1)
-
-    def take_shared(self, owner: Any, name: str) -> None:
-        """Other code may use a global or a class attribute too, so only tensors are taken out."""
-        value = _read(owner, name)
-        if isinstance(value, (dict, list)):
-            self.undo.append(functools.partial(_drop_new_tensors, value, value.copy()))
-        if not callable(value):
-            self.undo.append(functools.partial(_rebind, owner, name, value))
-
-
-def _holds_state(value: object) -> bool:
-    return not isinstance(value, (type, int, float, str, tuple)) and is_users_object(value)
-
-
-def _refill(tensor: torch.Tensor, before: torch.Tensor) -> None:
-    if tensor.shape == before.shape and not torch.equal(tensor, before):
-        # An inference tensor takes writes only in inference mode, and NaN is never equal.
-        with torch.inference_mode(tensor.is_inference()), contextlib.suppress(RuntimeError):
-            tensor.detach().copy_(before)
-
-
-def _restore_dict(current: dict[Any, Any], before: dict[Any, Any]) -> None:
-    for key in [key for key in current if key not in before]:
-        del current[key]
-    for key, value in before.items():
-        if key not in current or current[key] is not value:
-            current[key] = value
-
-
-def _restore_sequence(current: Any, before: list[Any]) -> None:
-    if list(map(id, current)) != list(map(id, before)):
-        current.clear()
-        (current.update if isinstance(current, set) else current.extend)(before)
-
-
-def _is_traceable(value: object) -> bool:
-    return any(isinstance(leaf, (torch.Tensor, torch.SymInt)) for leaf in tree_leaves(value))
-
-
-def _drop_new_tensors(current: Any, before: Any) -> None:
-    if isinstance(current, list):
-        known = set(map(id, before))
-        if any(id(item) not in known and _is_traceable(item) for item in current):
-            current[:] = before
+def in_eval_mode(model: nn.Module) -> Iterator[None]:
+    """`model.eval()` for a while. An override of `train` may do more than set a flag."""
+    if not any(module.training for module in model.modules()):
+        yield
         return
-    for key, value in list(current.items()):
-        if before.get(key) is not value and _is_traceable((key, value)):
-            if key in before:
-                current[key] = before[key]
-            else:
-                del current[key]
-
-
-def _read(owner: Any, name: str) -> Any:
-    return (owner if isinstance(owner, dict) else vars(owner)).get(name)
-
-
-def _write(owner: Any, name: str, value: Any) -> None:
-    if isinstance(owner, dict):
-        owner[name] = value
-    else:
-        setattr(owner, name, value)
-
-
-def _rebind(owner: Any, name: str, before: Any) -> None:
-    value = _read(owner, name)
-    if value is not before and _is_traceable(value):
-        _write(owner, name, before)
-
-
-@contextlib.contextmanager
-def _caches_bypassed(reach: Reach) -> Iterator[None]:
-    """Make `lru_cache` functions neither read nor fill their caches in this thread.
-
-    A hit would freeze a size into the graph, and a miss would leave a traced tensor behind.
-    """
-    with contextlib.ExitStack() as stack:
-        for owner, name in reach.places:
-            value = _read(owner, name)
-            binder = type(value) if isinstance(value, (staticmethod, classmethod)) else None
-            cached = value.__func__ if binder else value
-            if isinstance(cached, LRU_CACHE):
-                stack.callback(_write, owner, name, value)
-                _write(owner, name, binder(_bypass(cached)) if binder else _bypass(cached))
+    with Snapshot(model).restored(bypass=False):
+        model.eval()
         yield
 
 
-def _bypass(cached: Any) -> Callable[..., Any]:
-    @functools.wraps(cached, assigned=(*functools.WRAPPER_ASSIGNMENTS, "cache_clear", "cache_info"))
-    def bypass(*args: Any, **kwargs: Any) -> Any:
-        ours = thread.running is not None or thread.suspended
-        return (cached.__wrapped__ if ours else cached)(*args, **kwargs)
+def is_lazy(module: nn.Module) -> bool:
+    """Whether the first call of `module` will make its weights."""
+    own = (*module.parameters(recurse=False), *module.buffers(recurse=False))
+    return any(map(nn.parameter.is_lazy, own))
 
-    return bypass
+
+class Snapshot:
+    """A model as it is now. Lazy modules are left out, as making their weights is for good."""
+
+    def __init__(self, model: nn.Module, reach: Reach | None = None) -> None:
+        self._places = (reach or Reach(model)).places
+        self._modes = [(module, module.training) for module in model.modules()]
+        self._undo: list[Callable[[], None]] = []
+        self._seen: set[int] = set()
+        self._parameters: list[torch.Tensor] = []
+        with on_real_tensors():
+            for module in model.modules():
+                if not is_lazy(module):
+                    self._take(vars(module), _DEPTH)
+            room = _MOST_PARAMETER_BYTES
+            for parameter in sorted(self._parameters, key=torch.numel):
+                room -= parameter.numel() * parameter.element_size()
+                self._take_tensor(parameter, with_values=room >= 0)
+
+    @contextlib.contextmanager
+    def restored(self, bypass: bool = True) -> Iterator[None]:
+        """Go back to the snapshot when the block ends. With `bypass`, `lru_cache` is off in it."""
+        shared = [undo for place in self._places for undo in _take_shared(*place)]
+        with caches.bypassed(self._places if bypass else ()):
+            try:
+                yield
+            finally:
+                with on_real_tensors(), torch.no_grad():
+                    self._restore_modes()
+                    for undo in (*self._undo, *shared):
+                        undo()
+
+    def _restore_modes(self) -> None:
+        for module, training in self._modes:  # outermost first, as `train` goes down the tree
+            if module.training != training:
+                module.train(training)
+                module.training = training
+
+    def _take(self, value: Any, depth: int) -> None:
+        if depth < 0 or id(value) in self._seen or found.is_a(value, int, float, str, type):
+            return
+        self._seen.add(id(value))
+        if found.is_a(value, nn.Parameter):
+            self._parameters.append(value)
+        elif found.is_a(value, torch.Tensor):
+            self._take_tensor(value, with_values=True)
+        elif not found.is_a(value, nn.Module):
+            items = found.items(value)
+            if found.is_a(value, dict):
+                self._undo.append(functools.partial(_restore_dict, value, found.entries(value)))
+            elif found.built_in(value) not in (None, tuple):
+                self._undo.append(functools.partial(_restore_sequence, value, items))
+            if found.is_a(value, SimpleNamespace) or is_users_object(value):
+                items = [*items, *filter(None, [found.attributes(value)])]
+            for item in items:
+                self._take(item, depth - 1)
+
+    def _take_tensor(self, tensor: torch.Tensor, with_values: bool) -> None:
+        if tensor.layout == torch.strided and not tensor.is_meta and not is_fake(tensor):
+            memory = tensor.detach()
+            values = memory.clone() if with_values else None
+            self._undo.append(
+                functools.partial(_refill, tensor, memory, values, tensor.requires_grad)
+            )
+            if tensor.is_leaf and tensor.requires_grad and tensor.grad is None:
+                self._undo.append(functools.partial(setattr, tensor, "grad", None))
+
+
+def _refill(
+    tensor: torch.Tensor, memory: torch.Tensor, values: torch.Tensor | None, requires_grad: bool
+) -> None:
+    # An inference tensor takes writes only in inference mode, and some subclasses take none.
+    with torch.inference_mode(memory.is_inference()), contextlib.suppress(RuntimeError):
+        if tensor.dtype != memory.dtype or not (tensor.is_set_to(memory) or not memory.numel()):
+            tensor.data = memory
+        if values is not None and not torch.equal(memory, values):
+            memory.data.copy_(values)  # through `.data`, so that a pending backward pass still runs
+        if tensor.requires_grad != requires_grad:
+            tensor.requires_grad_(requires_grad)
+
+
+def _restore_dict(current: Any, before: dict[Any, Any]) -> None:
+    kind, now = found.built_in(current), found.entries(current)
+    for key in now.keys() - before.keys():
+        kind.__delitem__(current, key)
+    for key, value in before.items():
+        if key not in now or (now[key] is not value and not caches.is_bypass(value, now[key])):
+            kind.__setitem__(current, key, value)
+
+
+def _restore_sequence(current: Any, before: list[Any]) -> None:
+    if list(map(id, found.items(current))) != list(map(id, before)):
+        kind = found.built_in(current)
+        kind.clear(current)
+        (kind.update if kind is set else kind.extend)(current, before)
+
+
+def _take_shared(owner: Any, name: str) -> Iterator[Callable[[], None]]:
+    """Other code may use a global or a class attribute too, so only tensors are taken out."""
+    value = found.read(owner, name)
+    if found.is_a(value, dict):
+        yield functools.partial(_drop_new_entries, value, found.entries(value))
+    elif found.is_a(value, list):
+        yield functools.partial(_drop_new_items, value, found.items(value))
+    if not callable(value):
+        yield functools.partial(_rebind, owner, name, value)
+
+
+def _is_traceable(value: object, depth: int = _DEPTH) -> bool:
+    if found.is_a(value, torch.Tensor, torch.SymInt):
+        return True
+    return depth > 0 and any(_is_traceable(item, depth - 1) for item in found.items(value))
+
+
+def _drop_new_items(current: Any, before: list[Any]) -> None:
+    known = set(map(id, before))
+    if any(id(item) not in known and _is_traceable(item) for item in found.items(current)):
+        _restore_sequence(current, before)
+
+
+def _drop_new_entries(current: Any, before: dict[Any, Any]) -> None:
+    kind = found.built_in(current)
+    for key, value in found.entries(current).items():
+        if before.get(key) is not value and _is_traceable((key, value)):
+            if key in before:
+                kind.__setitem__(current, key, before[key])
+            else:
+                kind.__delitem__(current, key)
+
+
+def _rebind(owner: Any, name: str, before: Any) -> None:
+    value = found.read(owner, name)
+    if value is not before and _is_traceable(value):
+        found.write(owner, name, before)
