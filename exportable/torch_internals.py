@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
@@ -18,6 +18,7 @@ from torch.utils._pytree import (
 __all__ = ["tree_flatten", "tree_flatten_with_path", "tree_leaves", "tree_map", "tree_unflatten"]
 
 _bindings: Any = torch._C
+_F = TypeVar("_F", bound=Callable[..., Any])
 
 
 def uncompiled(module: nn.Module) -> nn.Module:
@@ -32,6 +33,24 @@ def has_forward_hooks(module: nn.Module) -> bool:
 def is_scripted_when_traced(function: object) -> bool:
     """Whether `function` is the wrapper that `torch.jit.script_if_tracing` returns."""
     return hasattr(function, "__script_if_tracing_wrapper")
+
+
+def scripted_as(counterpart: str | Callable[..., Any]) -> Callable[[_F], _F]:
+    """Let TorchScript compile a call of the function as one of an operator, or of a function."""
+
+    def register(function: _F) -> _F:
+        if isinstance(counterpart, str):
+            torch.jit._builtins._register_builtin(function, counterpart)
+        else:
+            function.__prepare_scriptable__ = lambda: counterpart  # type: ignore[attr-defined]
+        return function
+
+    return register
+
+
+def script_overload(function: _F) -> _F:
+    """Declare one signature under which TorchScript compiles the next function of this name."""
+    return torch._jit_internal._overload(function)
 
 
 def is_fake(value: object) -> bool:
@@ -106,6 +125,16 @@ def paused() -> Iterator[None]:
     state = _bindings._get_tracing_state()
     try:
         _bindings._set_tracing_state(None)
+        yield
+    finally:
+        _bindings._set_tracing_state(state)
+
+
+@contextlib.contextmanager
+def trace_kept() -> Iterator[None]:
+    """Let the trace go on after an operator has raised, which switches the tracer off."""
+    state = _bindings._get_tracing_state()
+    try:
         yield
     finally:
         _bindings._set_tracing_state(state)

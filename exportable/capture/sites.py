@@ -4,9 +4,9 @@ import functools
 import os
 import sys
 import sysconfig
-from collections.abc import Iterator
-from types import CodeType, FrameType
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from types import CodeType, FrameType, FunctionType
+from typing import Any, NamedTuple
 
 import torch
 
@@ -56,6 +56,25 @@ def callers() -> Iterator[FrameType]:
 
 def site_of(frame: FrameType) -> Site:
     return Site(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+
+
+_CALL = (lambda function, args: function(*args)).__code__
+
+
+def at_users_line(function: Callable[..., Any], *args: Any) -> Any:
+    """`function(*args)`, as if the user's line that is running had called it.
+
+    For a helper that can't keep a value in the graph. The tracer's warning and the diagnosis then
+    see it frozen where the code had it before the helper was put in.
+    """
+    frame = next((f for f in callers() if is_users(f.f_code.co_filename)), None)
+    if frame is None:
+        return function(*args)
+    code = frame.f_code
+    place = _CALL.replace(
+        co_filename=code.co_filename, co_firstlineno=frame.f_lineno, co_name=code.co_name
+    )
+    return FunctionType(place, frame.f_globals)(function, args)
 
 
 def users_site(frames: Iterator[FrameType] | None = None) -> Site | None:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import torch
 
 from exportable.capture.recording import by_dynamo, by_tracer
+from exportable.capture.sites import at_users_line
 from exportable.capture.sizes import Size, size_tensor
 from exportable.torch_internals import is_fake, surely, tree_leaves, tree_map
 
@@ -51,6 +52,12 @@ def is_traced_size(value: Any) -> bool:
     if isinstance(value, torch.Tensor):
         return by_tracer() and value.ndim == 0 and value.dtype == torch.int64
     return isinstance(value, torch.SymInt)
+
+
+def is_real(number: Any) -> bool:
+    if isinstance(number, torch.Tensor):
+        return number.is_floating_point()
+    return isinstance(number, (float, torch.SymFloat, TracedFloat))
 
 
 def _binary(function: Callable[[Any, Any], Any], swapped: bool = False) -> Any:
@@ -156,13 +163,13 @@ class TracedFloat:
 
     # These three freeze the value, as they would have without this class.
     def __float__(self) -> float:
-        return float(self.tensor)
+        return at_users_line(float, self.tensor)
 
     def __int__(self) -> int:
-        return int(self.rounded("trunc"))
+        return at_users_line(int, self.rounded("trunc"))
 
     def __bool__(self) -> bool:
-        return bool(self != 0)
+        return at_users_line(bool, self != 0)
 
     def __format__(self, spec: str) -> str:
         return format(float(self), spec) if by_tracer() else "<traced float>"

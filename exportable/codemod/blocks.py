@@ -20,11 +20,10 @@ def replace_statement(
     lines: Sequence[str],
     header: str | None = None,
     last: ast.stmt | None = None,
-    comments: bool = True,
 ) -> list[Edit]:
     """Put simple statements in place of `node`, and of those after it up to `last`.
 
-    They go under `header`, if there is one, and the old `comments` go above them.
+    They go under `header`, if there is one, and the old comments go above them.
     """
     import libcst.matchers
 
@@ -33,7 +32,7 @@ def replace_statement(
         return []
     module, indent = parsed
     found = libcst.matchers.findall(module, libcst.matchers.Comment())
-    old = [module.code_for_node(comment) for comment in found if comments]
+    old = [module.code_for_node(comment) for comment in found]
     kept = [comment for comment in old if not any(comment in line for line in lines)]
     headers = ["else:"] if source.of(node).startswith("elif") else []
     headers += [header] if header else []
@@ -47,24 +46,24 @@ def replace_statement(
     ]
 
 
-def unwrap_if(source: Source, node: ast.If) -> list[Edit]:
-    """Run the body of an `if` that has no `else` every time."""
-    import libcst
-
-    parsed = _parse(source, node)
-    if parsed is None:
+def put_ahead(source: Source, node: ast.stmt, test: str, lines: Sequence[str]) -> list[Edit]:
+    """Run `lines` if `test` holds, and otherwise `node`, which stays as it is."""
+    indent, old = source.indent(node), source.of(node)
+    if indent is None:
         return []
-    module, indent = parsed
-    block = _statement(module)
-    assert isinstance(block, libcst.If)
-    if source.of(node).startswith("elif") or not isinstance(block.body, libcst.IndentedBlock):
-        return replace_statement(source, node, [source.of(line) for line in node.body])
-    comment = block.body.header.comment
-    above = [libcst.EmptyLine(comment=comment)] if comment else []
-    first, *rest = block.body.body
-    assert isinstance(first, (libcst.SimpleStatementLine, libcst.BaseCompoundStatement))
-    first = first.with_changes(leading_lines=[*above, *first.leading_lines])
-    return [_edit(source, node, module, indent, [first, *rest])]
+    unit, line = indent_unit(indent), source.newline + indent
+    continued = (re.sub(r"(\r\n|\r|\n)", rf"\1{unit}", text) for text in lines)
+    block = f"if {test}:{''.join(line + unit + text for text in continued)}{line}"
+    start = source.start(node)
+    if isinstance(node, ast.If):
+        return [Edit(start, start, f"el{block}" if old.startswith("elif") else f"{block}el")]
+    if isinstance(node, ast.Return):
+        return [Edit(start, start, block)]
+    strings = (part for part in ast.walk(node) if isinstance(part, (ast.Constant, ast.JoinedStr)))
+    if any(part.lineno != part.end_lineno for part in strings):
+        return []  # indenting it would change it
+    starts = source.starts[node.lineno : node.end_lineno]
+    return [Edit(start, start, f"{block}else:{line}{unit}"), *(Edit(n, n, unit) for n in starts)]
 
 
 def wrap_in_with(source: Source, node: ast.stmt, context: str) -> list[Edit]:

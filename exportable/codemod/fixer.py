@@ -9,8 +9,9 @@ import tokenize
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 
+from exportable.codemod import layout
 from exportable.codemod.analysis.facts import Facts
-from exportable.codemod.analysis.modules import Function, Module
+from exportable.codemod.analysis.modules import Function, Module, parse
 from exportable.codemod.analysis.project import Project
 from exportable.codemod.imports import add_import
 from exportable.codemod.rule import Problem, Rule, SourceFinding
@@ -42,31 +43,69 @@ def fix_module(
     """Apply each fix that is `wanted`. Raises SyntaxError if the result would not compile."""
     fixed: list[SourceFinding] = []
     imports: list[str] = []
+    original = module.source
     for passes_left in reversed(range(_MAX_PASSES)):
         file, source = File(module, project, in_memory), module.source
         found = list(_problems(file, rules))
-        edits: list[Edit] = []
-        for rule, problem in found if passes_left else ():
-            # What clashes with an earlier fix is found again in the next pass.
-            clash = any(a.touches(b) for a in problem.edits for b in edits)
-            if problem.edits and wanted(problem) and not clash:
-                edits += problem.edits
-                finding = _finding(module, rule, problem)
-                line, end_line = source.origin(problem.node.lineno), source.origin(finding.end_line)
-                fixed.append(dataclasses.replace(finding, line=line, end_line=max(line, end_line)))
-        if not edits:
+        offers = [(rule, problem) for rule, problem in found if problem.edits and wanted(problem)]
+        chosen = _compatible(offers if passes_left else [])
+        if not chosen:
             break
-        for alias, statement in sorted(file.imports.items(), key=lambda item: item[1]):
-            if any(re.search(rf"(?<![\w.]){alias}\.", edit.text) for edit in edits):
-                edits.insert(0, add_import(module, statement))
-                imports.append(statement)
-        module = project.revise(module, source.edited(edits))
+        try:
+            module = _revised(project, file, [problem for _, problem in chosen], imports)
+        except SyntaxError:  # one fix that does not fit its place must not cost the file the others
+            broken = [problem for _, problem in offers if not _parses(source, problem)]
+            found = [(r, dataclasses.replace(p, edits=()) if p in broken else p) for r, p in found]
+            if not (chosen := _compatible([pair for pair in offers if pair[1] not in broken])):
+                break
+            module = _revised(project, file, [problem for _, problem in chosen], imports)
+        for rule, problem in chosen:
+            finding = _finding(file.module, rule, problem)
+            line, end_line = source.origin(problem.node.lineno), source.origin(finding.end_line)
+            fixed.append(dataclasses.replace(finding, line=line, end_line=max(line, end_line)))
     if fixed and not in_memory:
+        if (tidy := layout.tidied(original, module.source)).text != module.source.text:
+            module = project.revise(module, tidy)
+            found = list(_problems(File(module, project, in_memory), rules))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             compile(module.tree, module.path, "exec", dont_inherit=True)
     remaining = [_finding(module, rule, problem) for rule, problem in found if not problem.silent]
     return Outcome(module, sorted(remaining, key=_place), sorted(fixed, key=_place), imports)
+
+
+def _compatible(offers: list[tuple[Rule, Problem]]) -> list[tuple[Rule, Problem]]:
+    """What clashes with an earlier fix is left out, to be found again in the next pass."""
+    chosen, edits = [], list[Edit]()
+    for rule, problem in offers:
+        if not any(a.touches(b) for a in problem.edits for b in edits):
+            chosen.append((rule, problem))
+            edits += problem.edits
+    return chosen
+
+
+def _revised(project: Project, file: File, problems: list[Problem], imports: list[str]) -> Module:
+    module = file.module
+    edits = [edit for problem in problems for edit in problem.edits]
+    if not file.in_memory:
+        edits[:0] = [e for p in problems for e in layout.rescued_comments(module, p.edits)]
+    needed = [
+        statement
+        for alias, statement in sorted(file.imports.items(), key=lambda item: item[1])
+        if any(re.search(rf"(?<![\w.]){alias}\.", edit.text) for edit in edits)
+    ]
+    edits[:0] = [add_import(module, statement) for statement in reversed(needed)]
+    revised = project.revise(module, module.source.edited(edits))
+    imports += needed
+    return revised
+
+
+def _parses(source: Source, problem: Problem) -> bool:
+    try:
+        parse(source.edited(problem.edits).text, "<fixed>")
+    except SyntaxError:
+        return False
+    return True
 
 
 def _place(finding: SourceFinding) -> tuple[int, int, str]:

@@ -3,8 +3,10 @@
 import concurrent.futures
 import dataclasses
 import gc
+import itertools
 import multiprocessing
 import os
+import re
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,7 +14,7 @@ from pathlib import Path
 from exportable.codemod.analysis.modules import Class, Module, last_name
 from exportable.codemod.analysis.names import Names
 from exportable.codemod.analysis.project import Project
-from exportable.codemod.analysis.vocabulary import LOSSES
+from exportable.codemod.analysis.vocabulary import AUGMENTATIONS, DATA_MODULES, LOSSES
 from exportable.codemod.fixer import fix_module
 from exportable.codemod.rule import Problem, Rule, SourceFinding
 from exportable.codemod.rules import choose
@@ -23,6 +25,7 @@ _TOO_DEEP = "it is nested too deeply to analyse"
 # Starting workers costs more than they save on less text than this.
 _WORTH_A_POOL = 1_000_000
 _MAX_ROUNDS = 5
+_LAYERS = re.compile(r"\bnn\.[A-Z]\w*\(|\b(Conv|Linear|Parameter)\w*\(|register_buffer")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,7 +119,21 @@ class _Round:
         lineage = self.project.names.lineage(owner)
         names = [last_name(base) for relative in lineage for base in relative.node.bases]
         is_loss = any(map(LOSSES.fullmatch, [owner.node.name, *names]))
-        return bool(names) and not is_loss and "Function" not in names
+        is_module = bool(names) and "Function" not in names
+        return is_module and not is_loss and not self.prepares_data(lineage, names)
+
+    def prepares_data(self, lineage: list[Class], bases: list[str]) -> bool:
+        """Whether a class has no layers, and its name or its package says that it is for data.
+
+        If a model runs it, it is still reached from that model's `forward`.
+        """
+        path = Path(lineage[0].scope.module.path)
+        packages = itertools.takewhile(lambda p: str(p / "__init__.py") in self.texts, path.parents)
+        for_data = any(DATA_MODULES.fullmatch(part.stem) for part in (path, *packages))
+        if not for_data and not any(map(AUGMENTATIONS.fullmatch, [lineage[0].node.name, *bases])):
+            return False
+        constructors = filter(None, (owner.methods.get("__init__") for owner in lineage))
+        return not any(_LAYERS.search(init.module.source.of(init.node)) for init in constructors)
 
     def load(self, path: str) -> Module | None:
         if path not in self.modules and path not in self.skipped:

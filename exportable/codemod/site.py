@@ -5,11 +5,13 @@ import functools
 import re
 from collections.abc import Iterator, Sequence
 
+from exportable.codemod.analysis import proofs
 from exportable.codemod.analysis.facts import Facts
 from exportable.codemod.analysis.modules import Import, Module, Scope
 from exportable.codemod.analysis.project import Project
 from exportable.codemod.analysis.uses import Uses
 from exportable.codemod.analysis.values import Value
+from exportable.codemod.analysis.vocabulary import OPS
 from exportable.codemod.text import Edit, Located
 
 # How tightly each form binds.
@@ -139,6 +141,27 @@ class Site:
     def torch(self) -> str:
         return self.file.library("torch")
 
+    @functools.cached_property
+    def may_be_scripted(self) -> bool:
+        """Whether what a fix writes here has to compile in TorchScript."""
+        return not self.file.in_memory and not proofs.never_scripted(self.facts)
+
+    @property
+    def while_tracing(self) -> str:
+        """The test for a block that only a trace runs, and that TorchScript does not compile."""
+        unscripted = f"not {self.torch}.jit.is_scripting() and " if self.may_be_scripted else ""
+        return f"{unscripted}{self.ops}.is_tracing()"
+
+    def is_for_tracing(self, node: ast.AST) -> bool:
+        """Whether `node` is such a block."""
+        match node:
+            case ast.If(test=ast.BoolOp(ast.And(), [ast.UnaryOp(ast.Not(), first), last])):
+                names = (self.called(first), self.called(last))
+                return names == ("torch.jit.is_scripting", OPS + "is_tracing")
+            case ast.If():
+                return self.called(node.test) == OPS + "is_tracing" and not self.may_be_scripted
+        return False
+
     def value(self, node: ast.AST | None) -> Value:
         return self.facts.value(node)
 
@@ -203,6 +226,30 @@ class Site:
         start, end = self.source.start(node), self.source.end(node)
         space = " " * self.source.text[start - 1 : start].isalnum()
         return [Edit(start, start, space + opening), Edit(end, end, closing)]
+
+    def guarded(self, test: ast.expr, outcome: bool) -> list[Edit]:
+        """Give `test` this outcome while tracing, without evaluating it."""
+        tracing = f"{self.ops}.is_tracing()"
+        guard, binds = (f"{tracing} or ", 1) if outcome else (f"not {tracing} and ", 2)
+        inner = strength(test) < binds
+        outer = outcome and isinstance(getattr(self.parent(test), "op", None), ast.And)
+        outer = outer and not self.in_brackets(test)
+        return self.wrap(test, "(" * outer + guard + "(" * inner, ")" * (inner + outer))
+
+    def in_brackets(self, node: ast.expr) -> bool:
+        text = self.source.text
+        before, after = self.source.start(node), self.source.end(node)
+        return text[max(before - 200, 0) : before].rstrip().endswith("(") and (
+            text[after : after + 200].lstrip().startswith(")")
+        )
+
+    def add_arguments(self, call: ast.Call, text: str) -> Edit:
+        """Put `text`, which starts with a comma, after the last argument and its brackets."""
+        end = max([*map(self.source.end, call.args), *map(self.source.end, call.keywords)])
+        closing = re.compile(r"(\s*(#.*\s*)*\))*")
+        found = closing.match(self.source.text, end, self.source.end(call) - 1)
+        assert found is not None
+        return Edit(found.end(), found.end(), text)
 
     def call_through(self, call: ast.Call, helper: str) -> list[Edit]:
         """Turn `f(args)` into `helper(f, args)`."""

@@ -19,18 +19,19 @@ from exportable.ops.detection.masks import paste_masks
 from exportable.ops.detection.nms import batched_nms
 from exportable.ops.detection.rois import multiscale_roi_align
 from exportable.ops.operators.padding import conv_same, pad_same
+from exportable.ops.python import math
 from exportable.ops.python.conditions import apply_if, branch, differs, select
 from exportable.ops.python.scalars import (
     ceil_div,
     evaluate,
     item,
+    length,
     maximum,
     minimum,
     size_cache,
     to_float,
     to_int,
 )
-from exportable.ops.python.scalars import length as length  # for fixes made in memory; not public
 from exportable.ops.python.sized import clamp, interpolate, roll, tensor
 from exportable.ops.stereo.volumes import (
     concatenation_volume,
@@ -61,6 +62,8 @@ __all__ = [
     "interpolate",
     "is_tracing",
     "item",
+    "length",
+    "math",
     "maximum",
     "minimum",
     "multiscale_roi_align",

@@ -18,7 +18,7 @@ from exportable.codemod.analysis.values import (
     reference,
     sequence,
 )
-from exportable.codemod.analysis.vocabulary import ELEMENTWISE, OPS, REDUCTIONS
+from exportable.codemod.analysis.vocabulary import ASK_FOR_SEVERAL, ELEMENTWISE, OPS, REDUCTIONS
 
 if TYPE_CHECKING:
     from exportable.codemod.analysis.expressions import Expressions
@@ -32,6 +32,16 @@ def chosen(condition: Value, arms: Value) -> Value:
 
 
 def result(flow: "Expressions", node: ast.Call) -> Value:
+    found = _result(flow, node)
+    several = any(
+        ASK_FOR_SEVERAL.fullmatch(keyword.arg or "")
+        and getattr(keyword.value, "value", None) is not False
+        for keyword in node.keywords
+    )
+    return sequence(found) if several and found.kind is Kind.TENSOR else found
+
+
+def _result(flow: "Expressions", node: ast.Call) -> Value:
     facts = flow.facts
     callee = flow.evaluate(node.func)
     args = [flow.evaluate(arg) for arg in node.args]
@@ -51,7 +61,8 @@ def result(flow: "Expressions", node: ast.Call) -> Value:
         facts.values.update(zip(spread, (arg.element() for arg in args[1:]), strict=True))
         return sequence(_run(flow, node, args[0], [*spread], [facts.values[s] for s in spread]))
     if name == OPS + "branch" and len(args) == 3:
-        return join_all(facts.value(getattr(arm, "body", None)) for arm in node.args[1:])
+        arms = join_all(facts.value(getattr(arm, "body", None)) for arm in node.args[1:])
+        return chosen(args[0], arms)
     if name == OPS + "select" and len(args) == 3:
         return chosen(args[0], join(args[1], args[2]))
     if name == OPS + "evaluate" and args:

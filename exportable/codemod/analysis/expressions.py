@@ -199,6 +199,8 @@ class Expressions:
             return shape_of(owner, self.project.axes)
         if name == "ndim":
             return COUNT
+        if name in ("values", "indices") and owner.element().kind is Kind.TENSOR:
+            return owner.element()
         if owner.tensorlike or owner.kind is Kind.ARRAY:
             if name in ("T", "mT", "data", "values", "indices", "real", "imag"):
                 return owner

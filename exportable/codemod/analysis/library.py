@@ -85,6 +85,8 @@ def function(name: str, args: list[Value], everything: list[Value], axes: str) -
     """The result of the library function `name`. `everything` includes keyword arguments."""
     package, last = name.partition(".")[0], name.rpartition(".")[2]
     first = args[0] if args else OTHER
+    if name.startswith(words.OPS + "math."):
+        return function(f"math.{last}", args, [OTHER, *args], axes)
     if name.startswith(words.OPS):
         if last == "length":
             return shape_of(first, axes).element()
@@ -128,6 +130,8 @@ def function(name: str, args: list[Value], everything: list[Value], axes: str) -
     is_class = last[:1].isupper() and not last.endswith(("Tensor", "Variable"))
     if package == "functools" or is_class or name.startswith(("torch.jit.", "torch.distributed.")):
         return OTHER
+    if name.startswith("torch.nn.utils.rnn.") and "pack" in last:
+        return derived(Kind.INPUT, *everything)
     if last == "where" and len(everything) == 1:
         return sequence(derived(Kind.TENSOR, first, ragged=True))
     return _tensor_operator(last, everything)
@@ -173,6 +177,12 @@ def _tensor_operator(name: str, args: list[Value]) -> Value:
         tensor = tensor._replace(ragged=tensor.data)
     if name.endswith("_like"):
         tensor = tensor._replace(data=False)
+    if name in ("max", "min", "median", "nanmedian") and len(args) > 1:
+        if args[1].kind is Kind.NUMBER or len(args) > 2:
+            return row([tensor, tensor])
+        return tensor if args[1].kind is Kind.TENSOR else tensor._replace(kind=Kind.INPUT)
+    if name in words.RETURN_PAIRS:
+        return row([tensor, tensor])
     return sequence(tensor) if name in words.RETURN_SEQUENCES else tensor
 
 

@@ -7,6 +7,7 @@ under `+=`, and as an argument that an exporter needs to be constant, such as a 
 import ast
 import dataclasses
 
+from exportable.codemod.analysis import proofs
 from exportable.codemod.analysis import vocabulary as words
 from exportable.codemod.analysis.facts import Facts
 from exportable.codemod.analysis.modules import Instance, last_name
@@ -15,7 +16,7 @@ from exportable.codemod.analysis.values import Kind
 _MAX_STEPS = 2000
 _PASS_THROUGH = {
     f"builtins.{name}"
-    for name in ("abs", "all", "any", "divmod", "enumerate", "list", "max", "min", "reversed")
+    for name in ("abs", "all", "any", "enumerate", "list", "max", "min", "reversed")
 } | {"builtins.sum", "builtins.tuple", "builtins.zip", "math.prod", "torch.Size"}
 _CONSTANT_KEYWORDS = {"alpha", "axis", "dim", "dims", "mode", "step", "value"}
 # The position of the arguments that may vary, for operators that also take an axis.
@@ -55,7 +56,8 @@ def uses(facts: Facts, node: ast.AST) -> Uses:
 def only_complains(body: list[ast.stmt]) -> bool:
     """Whether a block does nothing but raise, assert or log."""
     if body and isinstance(body[-1], ast.Raise):
-        return True
+        jumps = (ast.Return, ast.Break, ast.Continue)
+        return not any(isinstance(part, jumps) for node in body for part in ast.walk(node))
     return all(
         isinstance(node, (ast.Assert, ast.Pass))
         or (isinstance(node, ast.Expr) and last_name(node.value) in words.MESSAGES)
@@ -92,7 +94,9 @@ class _Search:
         match parent := facts.parents.get(node):
             case ast.BinOp() | ast.Compare():
                 result = facts.value(parent)
-                if result.tensorlike:
+                if value.type == "bool" and _counts(parent):
+                    self.end(safe=False)  # True + True is 2 in Python, and True in torch
+                elif result.tensorlike:
                     self.end(graph=True)
                 elif isinstance(parent, ast.Compare) and isinstance(
                     parent.ops[0], (ast.In, ast.NotIn)
@@ -114,7 +118,8 @@ class _Search:
             case ast.Tuple() if isinstance(outer := facts.parents[parent], ast.Subscript) and (
                 outer.slice is parent
             ):
-                self.end(whole and facts.value(outer).tensorlike, graph=True)
+                several = ast.Slice in map(type, parent.elts)  # else it may be a dict's key
+                self.end(whole and (several or facts.is_tensor(outer.value)), graph=True)
             case ast.Slice():
                 self.end(whole and node is not parent.step, graph=True)
             case ast.Subscript() if node is parent.slice:
@@ -166,7 +171,7 @@ class _Search:
                     return  # another element of the same tuple
                 for read in facts.reads.get(target, ()):
                     self.follow(facts, read)
-                if _shared(facts, name):
+                if is_shared(facts, name):
                     self.end(safe=False)
             case ast.Tuple() | ast.List():
                 for part in target.elts:
@@ -207,7 +212,9 @@ class _Search:
             self.end(graph=True)
             return
         if kind is not Kind.SEQUENCE:
-            if facts is not self.home:
+            variable = facts.before[node].get(last_name(node.target))
+            named = isinstance(node.target, ast.Name) and variable
+            if facts is not self.home or (named and not proofs.is_number(facts, named.bindings)):
                 self.end(safe=False)
             elif node not in self.found.augmented:
                 self.found.augmented.append(node)
@@ -244,6 +251,8 @@ class _Search:
                     self.end(safe=False)
         elif name.startswith(words.OPS):
             self.end(graph=True) if facts.value(call).tensorlike else self.follow(facts, call)
+        elif name == "builtins.round" and len(call.args) + len(call.keywords) > 1:
+            self.end(safe=False)
         elif name in _PASS_THROUGH or package == "math" or _is_conversion(facts, call):
             self.follow(facts, call)
         elif name == "builtins.range":
@@ -252,9 +261,7 @@ class _Search:
             self.contained(facts, receiver)
         elif isinstance(node, ast.JoinedStr) or not facts.value(call).element().tensorlike:
             self.end(safe=False)
-        elif (receiver and not facts.value(receiver).refs) or name.startswith(
-            ("torch.", "einops.")
-        ):
+        elif _is_tensor_method(facts, receiver, last) or name.startswith(("torch.", "einops.")):
             if last in words.TAKE_NUMBERS or keyword == "scale_factor":
                 self.end(keyword not in _CONSTANT_KEYWORDS, graph=True)
                 return
@@ -267,6 +274,19 @@ class _Search:
             self.end(allowed and (value.item or value).type != "float", graph=True)
         else:
             self.end(safe=False)
+
+
+def _counts(node: ast.BinOp | ast.Compare) -> bool:
+    return isinstance(getattr(node, "op", None), (ast.Add, ast.Sub))
+
+
+def _is_tensor_method(facts: Facts, receiver: ast.expr | None, name: str) -> bool:
+    """A set has `add` too, and a string `split`."""
+    if receiver is None or facts.value(receiver).refs:
+        return False
+    if name == "add":
+        return facts.is_tensor(receiver)
+    return facts.value(receiver).tensorlike or name in words.TENSOR_ATTRIBUTES or "new_" in name
 
 
 def _is_conversion(facts: Facts, call: ast.Call) -> bool:
@@ -284,7 +304,7 @@ def _paired(facts: Facts, values: ast.Tuple, node: ast.AST) -> list[ast.expr]:
     return []
 
 
-def _shared(facts: Facts, name: str) -> bool:
+def is_shared(facts: Facts, name: str) -> bool:
     """Whether a nested function, or the module, can see the variable."""
     for node in facts.before:
         if isinstance(node, (ast.Global, ast.Nonlocal)) and name in node.names:

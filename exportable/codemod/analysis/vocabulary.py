@@ -18,6 +18,9 @@ ELEMENTWISE = _words("""
 """)
 REDUCTIONS = _words("all amax amin any logsumexp max mean min norm prod std sum var")
 RETURN_SEQUENCES = _words("broadcast_tensors chunk meshgrid split tensor_split unbind")
+#: These return values and their positions, as do `max`, `min` and `median` along an axis.
+RETURN_PAIRS = _words("aminmax cummax cummin kthvalue mode sort std_mean topk var_mean")
+ASK_FOR_SEVERAL = re.compile(r"as_tuple|return_(counts|indices|inverse)")
 RETURN_MASKS = _words("""
     bool eq ge gt isfinite isinf isnan le logical_and logical_not logical_or lt ne
 """)
@@ -30,6 +33,29 @@ RETURN_SETTINGS = _words("""
 TENSOR_ATTRIBUTES = (ELEMENTWISE | REDUCTIONS) - {"add"} | _words("""
     chunk cpu device dim dtype expand expand_as flatten masked_fill ndim new_ones new_zeros numel
     permute repeat reshape shape size squeeze to topk transpose type_as unsqueeze view
+""")
+#: Methods that give a tensor, and that no tuple, dict, module or PackedSequence has.
+ONLY_OF_TENSORS = _words("""
+    expand expand_as flatten masked_fill mean new_ones new_zeros permute reshape softmax squeeze sum
+    transpose unsqueeze view
+""")
+RETURN_A_TENSOR = (ELEMENTWISE | REDUCTIONS | RETURN_MASKS) | _words("""
+    arange argmax argmin argsort bmm cat conv2d einsum full gather index_select interpolate linear
+    linspace long masked_select matmul nonzero ones pad repeat roll stack tensor to type_as where
+    zeros
+""")
+#: The result shares no memory with an argument.
+COPIES = (ELEMENTWISE | REDUCTIONS) - {"contiguous", "detach", "float"} | {"cat", "repeat", "stack"}
+RANDOM = re.compile(
+    r"rand(om|n|int|perm)?(_like|_)?|\w*dropout\w*|(bernoulli|multinomial|\w*normal|poisson)_?"
+    r"|(cauchy|exponential|geometric|orthogonal|\w*uniform)_|gumbel_softmax|r?sample|manual_seed"
+)
+PURE_BUILTINS = _words("""
+    abs all any bool divmod enumerate float getattr hasattr int isinstance len list max min range
+    reversed round set sorted sum tuple type zip
+""")
+CHANGE_CONTAINERS = _words("""
+    add append backward clear discard extend insert pop popitem remove reverse setdefault update
 """)
 CONTAINER_METHODS = _words("""
     copy count endswith format get index items join keys lower pop startswith update values
@@ -74,4 +100,9 @@ BATCH = re.compile(r"(?i:b_?|bs|bsz|bz|n|batch\w*)")
 EXTENTS = re.compile(r"(?i:\w*_)?(?i:[hwtlnds]\d?|ht|wd|height|width|depth|len|length|frames|time)")
 SIZE_PARAMETERS = _words("height width seq_len seq_length batch_size")
 SHAPE_PARAMETERS = re.compile(r"(?!window|kernel|patch|block|pool)(\w+_)?(size|shape|t?hw)")
+#: Folders, files and classes that prepare data for a model.
+DATA_MODULES = re.compile(r"_?(transforms|\w*augment\w*|datasets?|data)")
+AUGMENTATIONS = re.compile(
+    r"Rand(om)?[A-Z].*|.*Augment(ation)?(Wide)?|.*Jitter|(?i:.*(mixup|cutmix))"
+)
 LOSSES = re.compile(r".*(Loss|Criterion)")

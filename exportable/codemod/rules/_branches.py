@@ -1,4 +1,8 @@
-"""Rewrite an `if` on sizes or values as straight-line code."""
+"""Rewrite an `if` on sizes or values as straight-line code.
+
+That code evaluates both arms. So unless both are plain arithmetic, it goes in a block that only a
+trace runs, and the `if` stays as it is for every other run.
+"""
 
 import ast
 import copy
@@ -7,18 +11,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from exportable.codemod import blocks
+from exportable.codemod.analysis import proofs
 from exportable.codemod.analysis.facts import UNBOUND
-from exportable.codemod.analysis.uses import Uses, only_complains, uses
+from exportable.codemod.analysis.names import LAYER
+from exportable.codemod.analysis.uses import Uses, is_shared, only_complains, uses
 from exportable.codemod.analysis.values import Kind, row
-from exportable.codemod.analysis.vocabulary import REDUCTIONS
+from exportable.codemod.analysis.vocabulary import COPIES
 from exportable.codemod.rule import Problem
 from exportable.codemod.rules._choices import choice, is_numeric
-from exportable.codemod.rules._tests import (
-    condition,
-    decided_by,
-    divides_by_varying,
-    tests_for_zero,
-)
+from exportable.codemod.rules._risks import Risk, risk
+from exportable.codemod.rules._tests import condition, decided_by
 from exportable.codemod.site import OPERATORS, Site, same
 from exportable.codemod.text import Edit
 
@@ -33,8 +35,10 @@ class Step(NamedTuple):
 @dataclasses.dataclass
 class Arm:
     #: Statements that set numbers for this arm alone, and so can run whichever arm is taken.
-    scratch: list[ast.stmt]
+    scratch: list[ast.Assign | ast.AnnAssign]
     steps: list[Step]
+    #: Edits that take out blocks for tracing, whose lines are now among the steps.
+    absorbed: list[Edit]
 
 
 def is_decision(site: Site, node: ast.If | ast.IfExp) -> str | None:
@@ -47,35 +51,108 @@ def is_decision(site: Site, node: ast.If | ast.IfExp) -> str | None:
 
 
 def _raises(body: list[ast.stmt]) -> bool:
-    return bool(body) and isinstance(body[-1], ast.Raise)
+    return bool(body) and isinstance(body[-1], ast.Raise) and only_complains(body)
 
 
 def flattened(site: Site, node: ast.If | ast.IfExp, message: str) -> Problem:
     found = Uses()
     if isinstance(node, ast.If):
         edits = _statement(site, node, found)
-    elif (
-        condition(site, node.test)
-        and _can_run_early(site, node, [node.body, node.orelse])
-        and (
-            text := choice(site, lambda no: condition(site, node.test, no), node.body, node.orelse)
-        )
-    ):
-        edits = [site.replace(node, text)]
-        if is_numeric(site, node.body, node.orelse):
-            found = uses(site.facts, node)
     else:
-        edits = []
-    return Problem(node.test, message, site.settled(found, edits), found.safe)
+        edits = _expression(site, node, found) if condition(site, node.test) else []
+    scripts = not site.may_be_scripted or not any("lambda: " in edit.text for edit in edits)
+    return Problem(node.test, message, site.settled(found, edits), found.safe and scripts)
+
+
+def _expression(site: Site, node: ast.IfExp, found: Uses) -> list[Edit]:
+    test, a, b = node.test, node.body, node.orelse
+    text = choice(site, test, lambda negated: condition(site, test, negated), a, b)
+    if text is None or not _are_bound(site, [a, b]):
+        return []
+    if is_numeric(site, a, b):
+        more = uses(site.facts, node)
+        found.safe, found.augmented = more.safe, more.augmented
+    elif _loses_an_alias(site, [node], a, b):
+        return []
+    edit, statement = site.replace(node, text), site.facts.statement(node)
+    only_traced = any(
+        site.is_for_tracing(outer) for outer in proofs.ancestors(site.facts, statement)
+    )
+    # A branch that is not traced runs one lambda, and so does what the `if` did.
+    lazy = ".branch(" in text and not isinstance(test, ast.BoolOp)
+    if site.file.in_memory or only_traced or lazy or _is_plain(site, test, [(a, b)]):
+        return [edit]
+    source = site.source
+    if hasattr(statement, "body") or statement in found.augmented:
+        return []
+    line = source.text[source.start(statement) : edit.start] + edit.text
+    line += source.text[edit.end : source.end(statement)]
+    return blocks.put_ahead(source, statement, site.while_tracing, [line])
+
+
+def _is_plain(site: Site, test: ast.expr, arms: Sequence[tuple[ast.expr, ast.expr]]) -> bool:
+    """Whether `ops.select` can simply stand in for the `if`, eagerly and in TorchScript too."""
+    comparisons = test.values if isinstance(test, ast.BoolOp) else [test]
+    for part in comparisons:
+        operands = [part.left, *part.comparators] if isinstance(part, ast.Compare) else [part]
+        kinds = {site.value(operand).kind for operand in operands}
+        if len(operands) != 2 or Kind.SEQUENCE in kinds:
+            return False
+    numbers = [site.value(arm) for pair in arms for arm in pair]
+    if not all(n.kind is Kind.NUMBER and n.type and not n.data for n in numbers):
+        return False
+    evaluated = [*comparisons[1:], *(arm for pair in arms for arm in pair)]
+    mixed = len(comparisons) > 1 and decided_by(site, test) != "sizes"
+    return not mixed and not risk(site, test, *evaluated)
+
+
+def _loses_an_alias(site: Site, results: Sequence[ast.AST], a: ast.expr, b: ast.expr) -> bool:
+    """Whether an arm hands on a tensor as it is, for a write that a copy would keep from it."""
+    facts = site.facts
+    for arm in (a, b):
+        root = arm
+        while isinstance(root, ast.Subscript):
+            root = root.value
+        if not isinstance(root, ast.Name):
+            continue
+        variable = facts.before[facts.statement(results[0])].get(root.id)
+        bindings = variable.bindings if variable else frozenset()
+        if may_have_other_names(site, bindings, facts.statement(results[0])):
+            if proofs.is_written(facts, *results):
+                return True
+    return False
+
+
+def may_have_other_names(site: Site, bindings: frozenset[ast.AST], at: ast.stmt) -> bool:
+    """Whether a tensor can be reached after the `if` that `at` is in, other than by its result."""
+    facts = site.facts
+    outer = facts.parents[at]
+    inside = set(ast.walk(outer if isinstance(outer, ast.If) else at))
+    for binding in bindings:
+        made = facts.assigned(binding)
+        if not isinstance(made, ast.BinOp) and site.operator(made)[0] not in COPIES:
+            if site.called(made) != LAYER:
+                return True
+        for read in facts.reads.get(binding, ()):
+            rebound = len(facts.bindings[read]) > 1 and read.lineno > at.lineno
+            asks = getattr(site.parent(read), "attr", "") in ("shape", "size", "dtype", "device")
+            if not (read in inside or rebound or asks):
+                return True
+    return False
 
 
 def _statement(site: Site, node: ast.If, found: Uses) -> list[Edit]:
     test, header = _without_settings(site, node)
-    rest = _rest_after_return(site, node)
+    rest = rest_after_return(site, node)
     yes, no = _arm(site, node.body), _arm(site, node.orelse or rest)
     if yes is None or no is None or not condition(site, test) or (header and no.steps):
         return []
-    if not _can_run_early(site, node, [*node.body, *node.orelse, *rest]):
+    if not _are_bound(site, [*node.body, *node.orelse, *rest]):
+        return []
+    scratch = [*yes.scratch, *no.scratch]
+    if risk(site, test, *filter(None, (s.value for s in scratch))) > Risk.SETTINGS:
+        return []
+    if _sets_any(yes, [test, *node.orelse, *rest]) or _sets_any(no, [test, *node.body]):
         return []
     pairs = _paired(site, node, yes.steps, no.steps)
     if not pairs:
@@ -86,8 +163,6 @@ def _statement(site: Site, node: ast.If, found: Uses) -> list[Edit]:
         n for _, *values in pairs for v in values for n in ast.walk(v) if isinstance(n, ast.Slice)
     ]
     bounds = [bound for part in slices for bound in (part.lower, part.upper) if bound]
-    if isinstance(test, ast.BoolOp) and any(isinstance(b, ast.UnaryOp) for b in bounds):
-        return []  # one of several amounts may be 0, and `:-0` is not the whole axis
     if len(pairs) > 1 or (len(bounds) > 1 and not isinstance(test, ast.Name)):
         name = site.fresh("needed")
         lines.append(f"{name} = {condition(site, test)}")
@@ -97,10 +172,10 @@ def _statement(site: Site, node: ast.If, found: Uses) -> list[Edit]:
             return condition(site, test, negated)
         return f"{site.ops}.select({name}, False, True)" if negated else name
 
-    lines += [site.source.of(statement) for statement in (*yes.scratch, *no.scratch)]
+    lines += [site.source.of(statement) for statement in scratch]
     for target, a, b in pairs:
-        text = choice(site, spell, a, b)
-        if text is None:
+        text = choice(site, test, spell, a, b)
+        if text is None or (target and proofs.has_effects(site.facts, target)):
             return []
         lines.append(f"{site.source.of(target)} = {text}" if target else f"return {text}")
         if is_numeric(site, a, b):
@@ -108,11 +183,27 @@ def _statement(site: Site, node: ast.If, found: Uses) -> list[Edit]:
                 more = uses(site.facts, each)
                 found.safe &= more.safe
                 found.augmented += [n for n in more.augmented if n not in found.augmented]
+        elif target and _loses_an_alias(site, _targets(node, target), a, b):
+            return []
     inside = set(ast.walk(node))
     found.augmented = [statement for statement in found.augmented if statement not in inside]
-    return blocks.replace_statement(
-        site.source, node, lines, header, last=rest[-1] if rest else None
-    )
+    absorbed = [*yes.absorbed, *no.absorbed]
+    annotated = any(isinstance(part, ast.AnnAssign) for part in inside)
+    simple = not (site.file.in_memory or scratch or absorbed or annotated or header)
+    if simple and _is_plain(site, test, [(a, b) for _, a, b in pairs]):
+        return blocks.replace_statement(site.source, node, lines, last=rest[-1] if rest else None)
+    if header:
+        unit = blocks.indent_unit(site.source.indent(node) or "")
+        lines = [header, *(unit + line for line in lines)]
+    edits = blocks.put_ahead(site.source, node, site.while_tracing, lines)
+    return edits and edits + absorbed
+
+
+def _sets_any(arm: Arm, nodes: Sequence[ast.AST]) -> bool:
+    """Whether the scratch statements of `arm` set a name that any of `nodes` has."""
+    parts = (part for statement in arm.scratch for part in ast.walk(statement))
+    names = {p.id for p in parts if isinstance(p, ast.Name) and isinstance(p.ctx, ast.Store)}
+    return any(getattr(part, "id", None) in names for node in nodes for part in ast.walk(node))
 
 
 def _targets(node: ast.If, target: ast.expr | None) -> list[ast.AST]:
@@ -136,7 +227,7 @@ def _without_settings(site: Site, node: ast.If) -> tuple[ast.expr, str | None]:
     return node.test, None
 
 
-def _rest_after_return(site: Site, node: ast.If) -> list[ast.stmt]:
+def rest_after_return(site: Site, node: ast.If) -> list[ast.stmt]:
     """The statements that an early `return` skips, which are in effect its `else`."""
     parent = site.parent(node)
     if node.orelse or not isinstance(node.body[-1], ast.Return):
@@ -148,9 +239,9 @@ def _rest_after_return(site: Site, node: ast.If) -> list[ast.stmt]:
 
 
 def _arm(site: Site, body: list[ast.stmt]) -> Arm | None:
-    arm = Arm([], [])
+    arm = Arm([], [], [])
     inside = {part for statement in body for part in ast.walk(statement)}
-    for statement in body:
+    for statement in [line for node in body for line in _as_traced(site, node, arm)]:
         match statement:
             case ast.Assign(targets=[target]) | ast.AnnAssign(target=target, value=ast.expr()):
                 assert statement.value is not None
@@ -176,12 +267,24 @@ def _arm(site: Site, body: list[ast.stmt]) -> Arm | None:
     return arm
 
 
+def _as_traced(site: Site, node: ast.stmt, arm: Arm) -> list[ast.stmt]:
+    """The statements that a trace runs for `node`."""
+    match node:
+        case ast.If(orelse=[ast.If() as original]) if site.is_for_tracing(node):
+            source = site.source
+            if source.of(original).startswith("elif"):
+                extra = 0 if source.of(node).startswith("elif") else len("el")
+                arm.absorbed.append(Edit(source.start(node), source.start(original) + extra, ""))
+                return node.body
+    return [node]
+
+
 def _is_private(site: Site, name: ast.Name, inside: set[ast.AST]) -> bool:
     """Whether setting `name` when the arm is not taken can't be noticed."""
     if set(site.facts.mentions(name.id)) <= inside:
         return name.id not in site.facts.before[site.facts.statement(name)]
-    dead = any(m not in site.facts.values for m in site.facts.mentions(name.id))
-    return not dead and set(site.facts.reads.get(name, ())) <= inside
+    shared = is_shared(site.facts, name.id)
+    return not shared and set(site.facts.reads.get(name, ())) <= inside
 
 
 def _is_arithmetic(site: Site, node: ast.expr) -> bool:
@@ -231,13 +334,9 @@ def _old_value(site: Site, node: ast.If, target: ast.expr) -> ast.expr | None:
     return old
 
 
-def _can_run_early(site: Site, node: ast.If | ast.IfExp, arms: Sequence[ast.AST]) -> bool:
-    """Whether the arms can be evaluated even if the test says not to."""
+def _are_bound(site: Site, arms: Sequence[ast.AST]) -> bool:
+    """Whether the variables in the arms have values, even if the test says not to run them."""
     parts = [part for arm in arms for part in ast.walk(arm)]
-    if tests_for_zero(site, node.test) and decided_by(site, node.test) == "sizes":
-        reduces = any(site.operator(part)[0] in REDUCTIONS for part in parts)
-        if reduces or any(divides_by_varying(site, arm) for arm in arms):
-            return False
     inside = set(parts)
     for part in parts:
         for binding in site.facts.bindings.get(part, frozenset()) - inside:

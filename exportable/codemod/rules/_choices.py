@@ -6,6 +6,7 @@ from collections.abc import Callable
 from exportable.codemod.analysis.facts import integer
 from exportable.codemod.analysis.values import Kind
 from exportable.codemod.analysis.vocabulary import ELEMENTWISE, OPS, REDUCTIONS
+from exportable.codemod.rules._risks import Risk, risk
 from exportable.codemod.rules._tests import is_pure
 from exportable.codemod.site import ATOM, SUM, Site, argument, same
 
@@ -17,18 +18,22 @@ RESIZES = ("torch.nn.functional.interpolate", "torch.nn.functional.upsample")
 _SCALAR = "()"
 
 
-def choice(site: Site, condition: Condition, a: ast.expr, b: ast.expr) -> str | None:
-    if is_numeric(site, a, b):
-        return f"{site.ops}.select({condition(False)}, {site.text(a)}, {site.text(b)})"
-    for changed, unchanged, negated in ((a, b, False), (b, a, True)):
-        if text := _optional_step(site, condition(negated), changed, unchanged):
-            return text
+def choice(
+    site: Site, test: ast.expr, condition: Condition, a: ast.expr, b: ast.expr
+) -> str | None:
+    """`a if test else b`. An arm that may raise goes in a lambda, for `ops.branch` to try."""
+    numeric = is_numeric(site, a, b)
+    for changed, unchanged, negated in () if numeric else ((a, b, False), (b, a, True)):
+        if text := _optional_step(site, test, negated, condition(negated), changed, unchanged):
+            return text if risk(site, test, changed) <= Risk.SETTINGS else None
     root = shaped_like(site, a)
-    if root and root == shaped_like(site, b) and is_pure(site, a) and is_pure(site, b):
-        return (
-            f"{site.ops}.branch({condition(False)}, lambda: {site.text(a)}, lambda: {site.text(b)})"
-        )
-    return None
+    alike = root and root == shaped_like(site, b) and is_pure(site, a) and is_pure(site, b)
+    if not (numeric or alike) or (danger := risk(site, test, a, b)) is Risk.IN_GRAPH:
+        return None
+    if danger is Risk.IN_PYTHON or (danger and site.file.in_memory):
+        arms = f"lambda: {site.text(a)}, lambda: {site.text(b)}"
+        return f"{site.ops}.branch({condition(False)}, {arms})"
+    return f"{site.ops}.select({condition(False)}, {site.text(a)}, {site.text(b)})"
 
 
 def is_numeric(site: Site, *nodes: ast.expr) -> bool:
@@ -46,17 +51,23 @@ def is_numeric(site: Site, *nodes: ast.expr) -> bool:
 
 
 def _optional_step(
-    site: Site, condition: str | None, changed: ast.expr, base: ast.expr
+    site: Site,
+    test: ast.expr,
+    negated: bool,
+    condition: str | None,
+    changed: ast.expr,
+    base: ast.expr,
 ) -> str | None:
     """A pad, resize, roll or crop of `base`, which does nothing unless `condition` holds."""
-    if condition is None:
+    if condition is None or not is_pure(site, base):
         return None
+    holds = None if negated else test
     name, subject, _ = site.operator(changed)
     if name == "contiguous" and isinstance(subject, ast.Subscript):
-        crop = _crop(site, condition, subject, base)
+        crop = _crop(site, holds, condition, subject, base)
         return crop and f"{crop}.contiguous()"
     if isinstance(changed, ast.Subscript):
-        return _crop(site, condition, changed, base)
+        return _crop(site, holds, condition, changed, base)
     if not isinstance(changed, ast.Call):
         return None
     called = site.called(changed)
@@ -77,7 +88,9 @@ def _optional_step(
     return f"{site.ops}.apply_if({arguments})"
 
 
-def _crop(site: Site, condition: str, node: ast.Subscript, base: ast.expr) -> str | None:
+def _crop(
+    site: Site, test: ast.expr | None, condition: str, node: ast.Subscript, base: ast.expr
+) -> str | None:
     if not same(node.value, base) or not site.value(base).tensorlike or not is_pure(site, node):
         return None
     parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
@@ -98,9 +111,10 @@ def _crop(site: Site, condition: str, node: ast.Subscript, base: ast.expr) -> st
                     bounds.append("")
                     continue
                 case ast.UnaryOp(op=ast.USub()):
-                    if " | " in condition:  # under which this one may be 0, and `-0` is no end
-                        return None
-                    text = f"{size} - {site.text(bound.operand, SUM + 1)}"
+                    if not _is_positive(site, test, bound.operand):
+                        return None  # `:-0` is nothing, where `:size - 0` is all
+                    # Dynamo has to know the sign of a bound.
+                    text = f"{site.ops}.maximum({size} - {site.text(bound.operand, SUM + 1)}, 0)"
                 case _:
                     text = site.text(bound)
             bounds.append(
@@ -108,6 +122,20 @@ def _crop(site: Site, condition: str, node: ast.Subscript, base: ast.expr) -> st
             )
         texts.append(" : ".join(bounds).strip() if any(bounds) else ":")
     return f"{tensor}[{', '.join(texts)}]"
+
+
+def _is_positive(site: Site, test: ast.expr | None, amount: ast.expr) -> bool:
+    """Whether `amount` is above 0 whenever `test` holds."""
+    if (integer(amount) or 0) > 0:
+        return True
+    match test:
+        case ast.BoolOp(op=ast.And()):
+            return any(_is_positive(site, part, amount) for part in test.values)
+        case ast.Compare(left, [op], [limit]) if same(left, amount) and integer(limit) is not None:
+            least = integer(limit) or 0
+            nonzero = isinstance(op, ast.NotEq) and not least and site.value(amount).nonnegative
+            return nonzero or {ast.Gt: least + 1, ast.GtE: least}.get(type(op), 0) > 0
+    return same(test, amount) and site.value(amount).nonnegative
 
 
 def shaped_like(site: Site, node: ast.expr | None) -> str | None:
@@ -122,8 +150,8 @@ def shaped_like(site: Site, node: ast.expr | None) -> str | None:
             return shaped_like(site, node.operand)
         case ast.BinOp() if not isinstance(node.op, ast.MatMult):
             return _broadcast(site, [node.left, node.right])
-        case ast.Call() if site.called(node) == OPS + "branch":
-            return shaped_like(site, getattr(node.args[-1], "body", None))
+        case ast.Call(args=[*_, last]) if site.called(node) in (OPS + "branch", OPS + "select"):
+            return shaped_like(site, last.body if isinstance(last, ast.Lambda) else last)
         case ast.Call() if subject and name in ELEMENTWISE:
             others = [*node.args[first:], *(keyword.value for keyword in node.keywords)]
             return _broadcast(site, [subject, *(o for o in others if site.value(o).tensorlike)])

@@ -8,7 +8,7 @@ from exportable.codemod.analysis.facts import integer
 from exportable.codemod.analysis.uses import uses
 from exportable.codemod.analysis.values import Kind
 from exportable.codemod.rule import Problem
-from exportable.codemod.site import PRODUCT, SUM, Site
+from exportable.codemod.site import OPERATORS, PRODUCT, SUM, Site
 from exportable.codemod.text import Edit
 
 REMEDY = "Keep the value traced, with integer arithmetic or the helpers in exportable.ops."
@@ -81,54 +81,69 @@ def _is_count(site: Site, node: ast.expr) -> bool:
     return site.value(node).type == "int" and site.value(node).nonnegative
 
 
+def _no_settings(site: Site, node: ast.expr) -> bool:
+    """Whether arithmetic is on numbers alone. A setting may be a tensor, or of numpy."""
+    if isinstance(node, ast.BinOp):
+        return _no_settings(site, node.left) and _no_settings(site, node.right)
+    return site.value(node).kind is Kind.NUMBER and site.value(node).type is not None
+
+
 class Widening:
     """Edits that make a number keep double precision in the graph, by way of `ops.to_float`."""
 
-    def __init__(self, site: Site, node: ast.expr) -> None:
+    def __init__(self, site: Site, node: ast.expr, converted: bool = True) -> None:
+        """`converted`: `node` is rounded or made a float, so an int in it may become a float."""
         self.site = site
         self.edits: list[Edit] = []
         #: False if part of the arithmetic is out of reach, and will be done in float32.
         self.exact = True
         self._done: set[ast.AST] = set()
         #: Whether the number will be the result of `ops.to_float`, or of arithmetic on one.
-        self.double = self._widen(node)
+        self.double = self._widen(node, converted)
 
-    def _widen(self, node: ast.expr) -> bool:
+    def _widen(self, node: ast.expr, converted: bool = True) -> bool:
         site, value = self.site, self.site.value(node)
+        if isinstance(node, ast.Lambda):  # an arm of `ops.branch`
+            return self._widen(node.body, converted)
         if value.kind is Kind.SEQUENCE and value.varying_numbers:
             parts = getattr(node, "elts", None) or ([node.elt] if hasattr(node, "elt") else [])
             if parts:
-                return any([self._widen(part) for part in parts])  # noqa: C419
+                return any([self._widen(part, converted) for part in parts])  # noqa: C419
             value = value.element()
         if value.double or node in self._done:
             return True
         if not value.varying_number or value.integral or value.type == "bool":
             return False
+        if not converted and value.type != "float":
+            return False
         self._done.add(node)
         match node:
-            case ast.BinOp():
+            case ast.BinOp() if OPERATORS[type(node.op)][1] >= SUM:
                 if not (self._widen(node.left) | self._widen(node.right)):
                     size = node.left if site.value(node.left).varies else node.right
                     self.edits += site.wrap(size, f"{site.ops}.to_float(")
                 return True
             case ast.UnaryOp():
-                return self._widen(node.operand)
+                return self._widen(node.operand, converted)
             case ast.IfExp():
-                return self._widen(node.body) | self._widen(node.orelse)
+                return self._widen(node.body, converted) | self._widen(node.orelse, converted)
             case ast.Name():
                 return self._variable(node)
             case ast.Subscript() if isinstance(node.value, ast.Name):
                 return self._variable(node.value)
-            case ast.Call() if site.called(node) == "float" and only_argument(node):
+            case ast.Call() if site.called(node) == "float" and (arg := only_argument(node)):
                 # Arithmetic on a widened number is a float already, and needs only the brackets.
-                is_float = self._widen(node.args[0]) and isinstance(node.args[0], ast.BinOp)
-                helper = "" if is_float else f"{site.ops}.to_float"
-                self.edits.append(site.replace(node.func, helper))
+                is_float = (
+                    self._widen(arg) and isinstance(arg, ast.BinOp) and _no_settings(site, arg)
+                )
+                self.edits.append(
+                    site.replace(node.func, "" if is_float else f"{site.ops}.to_float")
+                )
                 return True
             case ast.Call() if not site.facts.callees.get(node):
                 # `min`, `math.sqrt`, `.item()` and the like, which other rules turn into helpers.
                 for arg in node.args:
-                    self._widen(arg)
+                    self._widen(arg, converted)
                 return True
         self.exact &= value.type != "float"
         return False

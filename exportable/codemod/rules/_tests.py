@@ -2,8 +2,10 @@
 
 import ast
 
+from exportable.codemod.analysis import proofs
 from exportable.codemod.analysis.values import Kind
 from exportable.codemod.analysis.vocabulary import ELEMENTWISE, OPS, REDUCTIONS, RETURN_MASKS
+from exportable.codemod.rules._risks import Risk, risk
 from exportable.codemod.site import ATOM, COMPARISON, Site, strength
 
 _SYMBOLS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.GtE: ">=", ast.Gt: ">", ast.LtE: "<="}
@@ -20,7 +22,8 @@ def decided_by(site: Site, test: ast.expr) -> str | None:
         case ast.UnaryOp(op=ast.Not()):
             return decided_by(site, test.operand)
         case ast.Compare(ops=[ast.In() | ast.NotIn()], comparators=[cache]):
-            if site.called(site.facts.definition(cache)) == OPS + "size_cache":
+            made = site.facts.definition(cache)
+            if site.called(getattr(made, "orelse", made)) == OPS + "size_cache":
                 return None
     value = site.value(test)
     is_variable = isinstance(test, (ast.Name, ast.Attribute, ast.Subscript))
@@ -33,17 +36,14 @@ def decided_by(site: Site, test: ast.expr) -> str | None:
 def is_pure(site: Site, node: ast.expr) -> bool:
     """Whether evaluating `node` changes nothing, and costs little."""
     for part in ast.walk(node):
-        if isinstance(part, (ast.NamedExpr, ast.Await, ast.Yield, ast.YieldFrom)):
-            return False
         if isinstance(part, ast.Call):
             name = site.called(part)
             of_numbers = site.value(part).kind in (Kind.NUMBER, Kind.SEQUENCE)
-            library = bool(name) and of_numbers and not name.startswith(("torch.", "numpy.random"))
-            in_place = any(keyword.arg in ("inplace", "out") for keyword in part.keywords)
-            known = library or name == OPS + "branch" or site.operator(part)[0] in _PURE
-            if in_place or not known:
+            library = bool(name) and of_numbers and not name.startswith("torch.")
+            ours = name in (OPS + "branch", OPS + "select")
+            if not (library or ours or site.operator(part)[0] in _PURE):
                 return False
-    return True
+    return not proofs.has_effects(site.facts, node)
 
 
 def condition(site: Site, test: ast.expr, negated: bool = False) -> str | None:
@@ -58,16 +58,12 @@ def _condition(site: Site, test: ast.expr, negated: bool) -> tuple[str, int] | N
         case ast.UnaryOp(op=ast.Not()):
             return _condition(site, test.operand, not negated)
         case ast.BoolOp():
-            # All parts are now evaluated, so none may be there to guard another.
-            if not all(decided_by(site, part) or _is_plain(site, part) for part in test.values):
-                return None
-            if _guards_against_empty(site, test):
-                return None
-            parts = [_condition(site, part, negated) for part in test.values]
-            return _joined(parts, either=isinstance(test.op, ast.Or) != negated)
+            return _combined(site, test, negated)
         case ast.Compare():
             operands = [test.left, *test.comparators]
             pairs = zip(operands, test.ops, operands[1:], strict=False)
+            if len(operands) > 2 and risk(site, test, *operands[2:]) > Risk.SETTINGS:
+                return None
             parts = [_comparison(site, *pair, negated) for pair in pairs]
             return parts[0] if len(parts) == 1 else _joined(parts, either=negated)
         case ast.Name() if _was_decided(site, test):
@@ -88,6 +84,27 @@ def _condition(site: Site, test: ast.expr, negated: bool) -> tuple[str, int] | N
         case _:
             return f"{site.text(test, COMPARISON + 1)} {'==' if negated else '!='} 0", COMPARISON
     return (f"{site.ops}.select({text}, False, True)" if negated else text), ATOM
+
+
+def _combined(site: Site, test: ast.BoolOp, negated: bool) -> tuple[str, int] | None:
+    """Settings at the start keep their `and` or `or`, which never tests its last operand."""
+    either = isinstance(test.op, ast.Or) != negated
+    first = next((i for i, part in enumerate(test.values) if decided_by(site, part)), 0)
+    fixed, rest = test.values[:first], test.values[first:]
+    if not all(decided_by(site, part) or _is_plain(site, part) for part in rest):
+        return None
+    # All of the rest are now evaluated, so none may be there to guard another.
+    if len({decided_by(site, part) for part in rest} - {None}) > 1:
+        return None
+    if any(risk(site, a, b) > Risk.SETTINGS for i, a in enumerate(rest) for b in rest[i + 1 :]):
+        return None
+    parts = [_condition(site, part, negated) for part in rest]
+    found = parts[0] if len(parts) == 1 else _joined(parts, either)
+    if found is None or not fixed:
+        return found
+    texts = ["not " * negated + site.text(part, 2) for part in fixed]
+    last = found[0] if found[1] > 1 else f"({found[0]})"
+    return (" or " if either else " and ").join([*texts, last]), 1
 
 
 def _was_decided(site: Site, name: ast.Name) -> bool:
@@ -134,33 +151,3 @@ def _is_plain(site: Site, test: ast.expr) -> bool:
     """A comparison of two numbers that don't vary."""
     operands = [test.left, *test.comparators] if isinstance(test, ast.Compare) else [test]
     return all(site.value(operand).kind is Kind.NUMBER for operand in operands)
-
-
-def _guards_against_empty(site: Site, test: ast.BoolOp) -> bool:
-    """As in `n > 0 and total / n > 1`, or `x.numel() and x.max() > 1`."""
-    if len({decided_by(site, part) for part in test.values} - {None}) > 1:
-        return True
-    return any(divides_by_varying(site, part) for part in test.values[1:])
-
-
-def divides_by_varying(site: Site, node: ast.AST) -> bool:
-    return any(
-        isinstance(part, ast.BinOp)
-        and isinstance(part.op, (ast.Div, ast.FloorDiv, ast.Mod))
-        and site.value(part).kind is Kind.NUMBER
-        and site.value(part.right).varies
-        for part in ast.walk(node)
-    )
-
-
-def tests_for_zero(site: Site, test: ast.expr) -> bool:
-    """Whether `test` may be there to keep a zero, or something empty, from the code under it."""
-    match test:
-        case ast.BoolOp():
-            return any(tests_for_zero(site, part) for part in test.values)
-        case ast.UnaryOp(op=ast.Not()):
-            return tests_for_zero(site, test.operand)
-        case ast.Compare():
-            constants = [getattr(part, "value", None) for part in (test.left, *test.comparators)]
-            return 0 in constants or (1 in constants and isinstance(test.ops[0], (ast.Lt, ast.GtE)))
-    return True

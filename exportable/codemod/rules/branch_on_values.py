@@ -16,7 +16,10 @@ from exportable.codemod.site import Site
         return x
     """,
     after="""
-        x = ops.branch(x.max() > 1, lambda: x / 255, lambda: x)
+        if not torch.jit.is_scripting() and ops.is_tracing():
+            x = ops.select(x.max() > 1, x / 255, x)
+        elif x.max() > 1:
+            x = x / 255
         return x
     """,
     remedy="Compute both results and pick with `torch.where`, or use `torch.cond` under dynamo.",
@@ -25,7 +28,8 @@ def check(site: Site, node: ast.If | ast.IfExp) -> Problem | None:
     """An `if` tests the values in a tensor.
 
     The tracer keeps the arm that the example took, and dynamo fails. There is a fix when both arms
-    are cheap elementwise expressions of one shape, or numbers.
+    are cheap elementwise expressions of one shape, or numbers. EX204 says which arms are too risky.
+    If the arms turn out to differ in dtype, as here on uint8 input, the export names the line.
     """
     if is_decision(site, node) != "values":
         return None

@@ -1,5 +1,6 @@
 import ast
 
+from exportable.codemod.analysis import proofs
 from exportable.codemod.rule import Problem, rule
 from exportable.codemod.rules._calls import as_helper
 from exportable.codemod.site import Site, argument
@@ -29,5 +30,7 @@ def check(site: Site, node: ast.Call) -> Problem | None:
     if not any(site.value(bound).varying_number for bound in bounds):
         return None
     plain = all(keyword.arg in ("input", "min", "max") for keyword in node.keywords)
+    # Arrays have `clip` too, and so do classes of boxes.
+    plain &= name == "clamp" or bool(site.called(node)) or proofs.is_tensor(site.facts, subject)
     message = f"{site.quote(node)} becomes a Clip with computed bounds"
     return Problem(node, message, as_helper(site, node, "clamp") if plain else [])

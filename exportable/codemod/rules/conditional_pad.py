@@ -1,8 +1,9 @@
 import ast
 
-from exportable.codemod import blocks
+from exportable.codemod.analysis import proofs
 from exportable.codemod.analysis.facts import integer
 from exportable.codemod.rule import Problem, rule
+from exportable.codemod.rules._branches import may_have_other_names
 from exportable.codemod.rules._choices import PAD
 from exportable.codemod.rules._tests import decided_by
 from exportable.codemod.site import Site, argument, same
@@ -20,24 +21,27 @@ from exportable.codemod.site import Site, argument, same
     """,
     after="""
         pad = (4 - x.shape[3] % 4) % 4
-        x = F.pad(x, (0, pad))
+        if ops.is_tracing() or pad > 0:
+            x = F.pad(x, (0, pad))
         return x
     """,
-    remedy="Pad every time: padding by 0 changes nothing.",
+    remedy="Pad every time while `ops.is_tracing()`: padding by 0 changes nothing.",
 )
 def check(site: Site, node: ast.If) -> Problem | None:
     """Padding is skipped when its amounts are 0.
 
-    If the example needs no padding, the graph has none at any size. The fix drops the `if`, where
-    the amounts are sure to be 0 whenever the test fails. EX204 takes the other cases.
+    If the example needs no padding, the graph has none at any size. The fix pads in every trace,
+    where the amounts are sure to be 0 whenever the test fails. EX204 takes the other cases.
     """
     if node.orelse or decided_by(site, node.test) != "sizes":
+        return None
+    if proofs.has_effects(site.facts, node.test):
         return None
     zeros = _zero_unless(site, node.test)
     if not zeros or not all(_pads_by(site, statement, zeros) for statement in node.body):
         return None
     message = "the graph only pads if the example needed it"
-    return Problem(node.test, message, blocks.unwrap_if(site.source, node))
+    return Problem(node.test, message, site.guarded(node.test, True))
 
 
 def _zero_unless(site: Site, test: ast.expr) -> list[ast.expr]:
@@ -61,7 +65,7 @@ def _pads_by(site: Site, statement: ast.stmt, zeros: list[ast.expr]) -> bool:
         case ast.Assign(targets=[ast.Name() as target], value=ast.Call() as call):
             amounts = getattr(argument(call, 1, "pad"), "elts", None)
             pads = site.called(call) == PAD and same(argument(call, 0, "input"), target)
-            if not pads or not amounts or _is_written(site, target):
+            if not pads or not amounts or _loses_an_alias(site, statement, target):
                 return False
             return all(_is_zero(amount, zeros) for amount in amounts)
     return False
@@ -76,11 +80,8 @@ def _is_zero(node: ast.expr, zeros: list[ast.expr]) -> bool:
     return integer(node) == 0 or any(same(node, zero) for zero in zeros)
 
 
-def _is_written(site: Site, target: ast.Name) -> bool:
+def _loses_an_alias(site: Site, statement: ast.stmt, target: ast.Name) -> bool:
     """Whether the result is changed in place, which would now change a copy."""
-    for read in site.facts.reads.get(target, ()):
-        parent = site.parent(read)
-        in_place = isinstance(parent, ast.Attribute) and parent.attr.endswith("_")
-        if in_place or any(isinstance(getattr(n, "ctx", 0), ast.Store) for n in (read, parent)):
-            return True
-    return False
+    variable = site.facts.before[statement].get(target.id)
+    shared = variable is None or may_have_other_names(site, variable.bindings, statement)
+    return shared and proofs.is_written(site.facts, target)

@@ -5,6 +5,7 @@ from exportable.codemod import blocks
 from exportable.codemod.analysis.modules import Function
 from exportable.codemod.rule import Problem, rule
 from exportable.codemod.site import Site
+from exportable.codemod.text import Edit
 from exportable.digests import copies
 from exportable.digests.syntax import combine, digest
 
@@ -16,7 +17,6 @@ class _Helper(NamedTuple):
     call: str
     #: The function whose digest is part of this one's.
     inlines: str | None = None
-    safe: bool = True
 
 
 _HELPERS = [
@@ -51,7 +51,9 @@ _MOST_STATEMENTS = 16
     """,
     after="""
         def window_reverse(windows, window_size, H, W):
-            return ops.window_reverse(windows, window_size, H, W)
+            if not torch.jit.is_scripting() and ops.is_tracing():
+                return ops.window_reverse(windows, window_size, H, W)
+            ...  # the lines from Microsoft's Swin
     """,
     remedy="Call its counterpart in `exportable.ops`.",
     in_memory=False,
@@ -60,8 +62,8 @@ def check(site: Site, node: ast.FunctionDef) -> Problem | None:
     """A function is a copy of a window or relative position helper of Swin or SAM.
 
     Those fix the batch size, the padding or a table's length at the example's. A copy is known by
-    its code, whatever its names, comments and layout. The fix keeps the signature and the
-    docstring. Exports need no fix: a patch recognises the same copies.
+    its code, whatever its names, comments and layout. The fix calls the counterpart while
+    tracing, and leaves the copy for every other run. Exports need no fix: a patch recognises the same copies.
     """
     if len(node.body) > _MOST_STATEMENTS:
         return None
@@ -69,12 +71,21 @@ def check(site: Site, node: ast.FunctionDef) -> Problem | None:
     helper = next((h for h in _HELPERS if _digest(site, own, h) in h.digests), None)
     if helper is None:
         return None
-    first, *rest = node.body[ast.get_docstring(node) is not None :]
+    first = node.body[ast.get_docstring(node) is not None]
     call = helper.call.format(*(parameter.arg for parameter in site.facts.function.positional))
-    lines = [f"return {site.ops}.{call}"]
-    edits = blocks.replace_statement(site.source, first, lines, last=rest[-1], comments=False)
+    source, edits = site.source, []
+    if indent := source.indent(first):
+        line = first.lineno
+        while source.line(line - 1).lstrip().startswith("#"):  # they are about the first statement
+            line -= 1
+        lines = [
+            f"if {site.while_tracing}:",
+            f"{blocks.indent_unit(indent)}return {site.ops}.{call}",
+        ]
+        start = source.starts[line - 1]
+        edits = [Edit(start, start, "".join(indent + text + source.newline for text in lines))]
     message = f"`{node.name}` is a copy of {helper.owner}'s, which exports badly"
-    return Problem(node, message, edits, helper.safe)
+    return Problem(node, message, edits)
 
 
 def _digest(site: Site, own: str, helper: _Helper) -> str | None:

@@ -21,7 +21,7 @@ def check(site: Site, node: ast.Call) -> Problem | None:
     name = site.called(node)
     if name not in ("min", "max") or node.keywords or not site.value(node).varying_number:
         return None
-    wide = Widening(site, node)
+    wide = Widening(site, node, converted=False)
     edits = [site.replace(node.func, f"{site.ops}.{name}imum"), *wide.edits]
     message = f"{site.quote(node)} always picks the argument that it picked in the example"
     return traced(site, node, message, edits, wide.exact)

@@ -1,5 +1,6 @@
 import ast
 
+from exportable.codemod.analysis import proofs
 from exportable.codemod.analysis.values import Kind
 from exportable.codemod.rule import Problem, rule
 from exportable.codemod.rules._legacy import LEGACY_TYPES
@@ -17,7 +18,8 @@ from exportable.codemod.site import Site
 def check(site: Site, node: ast.Call) -> Problem | None:
     """`torch.FloatTensor(...)`, or one of its kind, is given sizes.
 
-    The graph keeps the example's shape.
+    The graph keeps the example's shape. Given a list or a tuple, and not a `torch.Size`, these
+    constructors take it for values: that is EX108's case.
     """
     name = site.called(node)
     dtype = LEGACY_TYPES.get(name.replace(".cuda.", "."))
@@ -25,8 +27,7 @@ def check(site: Site, node: ast.Call) -> Problem | None:
     if dtype is None or not any(value.varying_numbers for value in values):
         return None
     message = f"{site.quote(node)} keeps the example's shape"
-    is_data = len(values) == 1 and values[0].kind is Kind.SEQUENCE and values[0].shape is None
-    if is_data or node.keywords:
+    if node.keywords or not _are_sizes(site, node.args):
         return Problem(node, message)
     arguments = [*map(site.text, node.args), f"dtype={site.torch}.{dtype}"]
     arguments += ['device="cuda"'] * (".cuda." in name)
@@ -36,3 +37,12 @@ def check(site: Site, node: ast.Call) -> Problem | None:
             whole, factory = call, "zeros"
     text = f"{site.torch}.{factory}({', '.join(arguments)})"
     return Problem(node, message, [site.replace(whole, text)])
+
+
+def _are_sizes(site: Site, args: list[ast.expr]) -> bool:
+    if len(args) > 1 or isinstance(args[0], ast.Starred):
+        return True
+    value = site.value(args[0])
+    if value.kind is Kind.NUMBER:
+        return value.integral
+    return proofs.sequence_type(site.facts, args[0]) == "Size"

@@ -1,5 +1,6 @@
 import ast
 
+from exportable.codemod.analysis import proofs
 from exportable.codemod.analysis.uses import uses
 from exportable.codemod.analysis.values import Kind
 from exportable.codemod.rule import Problem, rule
@@ -19,6 +20,7 @@ def check(site: Site, node: ast.Call) -> Problem | None:
     """`len` reads the first size of a tensor.
 
     Python makes a plain int of what `len` returns, so the tracer keeps the example's batch size.
+    Where the source leaves a doubt that it is a tensor, the fix is `ops.length`, which looks.
     """
     arg = only_argument(node)
     value = site.value(arg)
@@ -27,7 +29,9 @@ def check(site: Site, node: ast.Call) -> Problem | None:
     if site.file.axes == "none" and not value.ragged:
         return None
     if site.facts.is_tensor(arg):
-        edit = site.replace(node, f"{site.text(arg, ATOM)}.shape[0]")
+        edit = site.replace(node.func, f"{site.ops}.length")
+        if proofs.is_tensor(site.facts, arg) and not proofs.is_caught(site.facts, node):
+            edit = site.replace(node, f"{site.text(arg, ATOM)}.shape[0]")
         return traced(site, node, frozen(site, node), [edit])
     if value.kind is Kind.INPUT and site.file.in_memory:
         found = uses(site.facts, node)

@@ -22,14 +22,15 @@ _LEFT_ALONE = {"math.ceil", "math.floor", "math.prod", "math.trunc"}
     "math-on-sizes",
     ast.Call,
     before="return x.flatten(2).sum(2) / math.sqrt(x.shape[2] * x.shape[3])",
-    after="return x.flatten(2).sum(2) / ops.evaluate(math.sqrt, x.shape[2] * x.shape[3])",
+    after="return x.flatten(2).sum(2) / ops.math.sqrt(x.shape[2] * x.shape[3])",
     remedy=REMEDY + " Build arrays with torch, not numpy.",
 )
 def check(site: Site, node: ast.Call) -> Problem | None:
     """A size goes through a function of `math` or `numpy`.
 
-    Both compute on the example's value, and the graph keeps the result. `ops.evaluate` covers the
-    functions of numbers. An array, such as `np.arange(height)`, has to be rewritten with torch.
+    Both compute on the example's value, and the graph keeps the result. `ops.math` and
+    `ops.evaluate` cover the functions of numbers. An array, such as `np.arange(height)`, has to be
+    rewritten with torch.
     """
     name = site.called(node)
     package, _, function = name.partition(".")
@@ -44,13 +45,16 @@ def check(site: Site, node: ast.Call) -> Problem | None:
     if rounds and len(args) == 1 and whole_quotient(site, args[0], up=function == "ceil"):
         return None  # EX101 writes the whole of it in integers
     if name == "math.isqrt" and len(node.args) == 1:
-        root = f"{site.ops}.evaluate({site.text(node.func).removesuffix('isqrt')}sqrt, "
-        edit = site.replace(node, f"{site.ops}.to_int({root}{site.text(node.args[0])}))")
-        return traced(site, node, frozen(site, node), [edit] * isinstance(node.func, ast.Attribute))
+        root = f"{site.ops}.math.sqrt({site.text(node.args[0])})"
+        edit = site.replace(node, f"{site.ops}.to_int({root})")
+        return traced(site, node, frozen(site, node), [edit])
     if site.value(node).kind is not Kind.NUMBER or function not in _KNOWN or node.keywords:
         return traced(site, node, frozen(site, node), None)
     if is_feature_scale(site, node.args[0]):
         return None
-    wide = Widening(site, node)
-    edits = [*site.call_through(node, f"{site.ops}.evaluate"), *wide.edits]
+    wide = Widening(site, node, converted=function in words.REAL_FUNCTIONS)
+    if package == "math":
+        edits = [site.replace(node.func, f"{site.ops}.{name}"), *wide.edits]
+    else:
+        edits = [*site.call_through(node, f"{site.ops}.evaluate"), *wide.edits]
     return traced(site, node, frozen(site, node), edits, wide.exact)

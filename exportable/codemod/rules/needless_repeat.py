@@ -1,5 +1,6 @@
 import ast
 
+from exportable.codemod.analysis import proofs
 from exportable.codemod.analysis.facts import integer
 from exportable.codemod.rule import Problem, rule
 from exportable.codemod.rules._choices import shaped_like
@@ -26,7 +27,8 @@ def check(site: Site, node: ast.Call) -> Problem | None:
     """`repeat` copies a tensor along axes of size 1, only for it to be an operand of arithmetic.
 
     The graph gets a Tile, or with static sizes a constant as large as the result. The fix is safe
-    where the counts are the other operand's own sizes.
+    where the counts are the other operand's own sizes, that operand comes first and so decides the
+    result's strides, and the repeated tensor is a range, which has no gradient.
     """
     name, subject, _ = site.operator(node)
     if name != "repeat" or subject is None or site.called(node) or node.keywords:
@@ -54,8 +56,29 @@ def check(site: Site, node: ast.Call) -> Problem | None:
         for other in others
         for axis, count in repeated.items()
     )
+    proven &= all(getattr(site.parent(user), "right", None) is user for user in users)
+    proven &= _is_range(site, subject) and not any(_would_be_unused(site, n) for n in counts)
     message = f"{site.quote(node)} makes a copy that broadcasting does not need"
     return Problem(node, message, [site.replace(node, site.text(subject, ATOM))], proven)
+
+
+def _is_range(site: Site, node: ast.expr | None) -> bool:
+    """Whether `node` is a view or a cast of a new range, which nothing writes to."""
+    if node is None or proofs.is_written(site.facts, *site.facts.bindings.get(node, ())):
+        return False
+    node = site.facts.definition(node) or node
+    if site.called(node) in ("torch.arange", "torch.linspace"):
+        return "requires_grad" not in site.source.of(node)
+    if isinstance(node, ast.Subscript):
+        return _is_range(site, node.value)
+    name, subject, _ = site.operator(node)
+    return name in ("float", "reshape", "to", "type_as", "view") and _is_range(site, subject)
+
+
+def _would_be_unused(site: Site, count: ast.expr) -> bool:
+    """Whether `count` is the only use of a variable that has an assignment of its own."""
+    bindings = site.facts.bindings.get(count, ())
+    return any(site.facts.assigned(b) and len(site.facts.reads[b]) == 1 for b in bindings)
 
 
 def _stated_shape(site: Site, node: ast.expr) -> list[bool]:

@@ -24,4 +24,5 @@ def check(site: Site, node: ast.Call) -> Problem | None:
     if name != "roll" or subject is None or not site.value(shifts).varying_numbers:
         return None
     message = f"the shift of {site.quote(node)} is frozen or refused"
-    return Problem(node, message, as_helper(site, node, "roll"))
+    of_tensor = bool(site.called(node)) or site.value(subject).tensorlike
+    return Problem(node, message, as_helper(site, node, "roll"), of_tensor)

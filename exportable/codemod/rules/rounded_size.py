@@ -11,6 +11,7 @@ from exportable.codemod.rules._numbers import (
     whole_quotient,
 )
 from exportable.codemod.site import Site, strength
+from exportable.codemod.text import Edit
 
 _MODES = {"int": "trunc", "round": "round"}
 _MODES |= {f"math.{mode}": mode for mode in ("ceil", "floor", "trunc")}
@@ -50,7 +51,7 @@ def check(site: Site, node: ast.Call) -> Problem | None:
         return None
     message, mode = frozen(site, node), _MODES[name]
     inner = site.called(arg)
-    if value.type == "int" and inner not in _MODES:
+    if value.type == "int" and inner not in _MODES and not _uses_numpy(site, arg):
         return traced(site, node, message, [site.replace(node, site.text(arg), strength(arg))])
 
     # In `int(np.ceil(a / b))` and `int(round(a))` the inner call does the rounding.
@@ -74,14 +75,21 @@ def check(site: Site, node: ast.Call) -> Problem | None:
         return None  # it only waits for another rule
     if rounding is not node:
         source = site.source
-        edits.append(site.replace(node.func, "")._replace(end=source.start(rounding)))
-        edits.append(
-            site.replace(rounding, "")._replace(start=source.end(rounding), end=source.end(node))
-        )
         around = source.text[source.end(node.func) : source.start(rounding)]
-        if around + source.text[source.end(rounding) : source.end(node)] != "()":
-            edits[-2:] = [site.replace(node.func, f"{site.ops}.to_int")]  # keep comments and layout
+        around += source.text[source.end(rounding) : source.end(node)]
+        # In TorchScript `round` gives a float. Anything but bare brackets is the user's layout.
+        if around != "()" or (mode == "round" and site.may_be_scripted):
+            edits.append(site.replace(node.func, f"{site.ops}.to_int"))
+        else:
+            edits.append(site.replace(node.func, "")._replace(end=source.start(rounding)))
+            edits.append(Edit(source.end(rounding), source.end(node), ""))
     return traced(site, node, message, edits, wide.exact)
+
+
+def _uses_numpy(site: Site, node: ast.expr) -> bool:
+    """Its integers are not Python's."""
+    parts = ast.walk(site.facts.definition(node) or node)
+    return any(site.facts.qualified(part).startswith("numpy") for part in parts)
 
 
 def _is_inside_int(site: Site, node: ast.Call) -> bool:

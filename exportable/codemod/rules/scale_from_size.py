@@ -16,7 +16,9 @@ from exportable.codemod.site import Site, argument
 def check(site: Site, node: ast.Call) -> Problem | None:
     """The `scale_factor` of a resize is computed from a size.
 
-    Both exporters keep the example's factor. Position tables are often resized this way.
+    Both exporters keep the example's factor. Position tables are often resized this way. In an export
+    an operator patch does the same work, but in float32. So a factor that is a float is also fixed
+    in memory: `49 * (16 / 49)` rounds down to 15 only in Python's double precision.
     """
     factor = argument(node, 2, "scale_factor")
     if site.called(node) != "torch.nn.functional.interpolate" or factor is None:
@@ -26,4 +28,4 @@ def check(site: Site, node: ast.Call) -> Problem | None:
     wide = Widening(site, factor)
     edits = [site.replace(node.func, f"{site.ops}.interpolate"), *wide.edits]
     message = f"the scale factor {site.quote(factor)} is frozen at the example's size"
-    return Problem(node, message, edits, wide.exact)
+    return Problem(node, message, edits, wide.exact, in_memory=wide.exact and wide.double)

@@ -1,5 +1,6 @@
 import ast
 
+from exportable.codemod.analysis import proofs
 from exportable.codemod.analysis.uses import Uses
 from exportable.codemod.rule import Problem, rule
 from exportable.codemod.site import Site
@@ -25,6 +26,7 @@ def check(site: Site, node: ast.AugAssign) -> Problem | None:
     """A size that has a second name is changed with `+=` or the like.
 
     Under the tracer a size is a tensor, which `+=` changes in place: the other name changes too.
+    The fix is unsafe where the variable may hold a real tensor, which the code means to change.
     """
     target, facts = node.target, site.facts
     if not isinstance(target, ast.Name) or target.id not in facts.before[node]:
@@ -35,7 +37,8 @@ def check(site: Site, node: ast.AugAssign) -> Problem | None:
     if not any(_is_shared(site, binding) for binding in variable.bindings):
         return None
     message = f"{site.quote(node)} also changes, under the tracer, every other name for this size"
-    return Problem(node, message, site.spelled_out(Uses(augmented=[node])))
+    edits = site.spelled_out(Uses(augmented=[node]))
+    return Problem(node, message, edits, proofs.is_number(facts, variable.bindings))
 
 
 def _is_shared(site: Site, binding: ast.AST) -> bool:

@@ -21,5 +21,7 @@ def check(site: Site, node: ast.Call) -> Problem | None:
     name, shape, _ = site.operator(node)
     if name != "numel" or shape is None or not site.value(shape).varying_numbers:
         return None
+    if site.value(shape).item is None:
+        return None
     edit = site.replace(node, f"{site.file.library('math')}.prod({site.text(shape)})")
     return traced(site, node, frozen(site, node), [edit])

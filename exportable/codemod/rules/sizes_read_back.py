@@ -24,13 +24,14 @@ _CONSTRUCTORS = ("torch.tensor", "torch.as_tensor", OPS + "tensor")
     """,
     remedy="Keep the sizes in a list, and loop over that.",
     safety="unsafe",
+    in_memory=False,
 )
 def check(site: Site, node: ast.Assign) -> Problem | None:
     """Sizes are put in a tensor, and then read back one by one to be used as sizes.
 
     Dynamo can't tell that such a value is a size, and fails at the first `split` or `reshape`. The
     fix loops over the list instead. It is unsafe only in that the loop then yields ints, and not
-    0-d tensors; exports get it in memory.
+    0-d tensors. In an export an operator patch does the same work.
     """
     match node:
         case ast.Assign(targets=[ast.Name() as target], value=ast.Call(args=[data]) as call):
@@ -53,7 +54,7 @@ def check(site: Site, node: ast.Assign) -> Problem | None:
     else:
         edits = []
     message = f"the sizes in `{target.id}` are data to dynamo when they are read back"
-    return Problem(call, message, edits, safe=False, in_memory=True)
+    return Problem(call, message, edits, safe=False)
 
 
 def _yields_sizes(site: Site, read: ast.Name) -> bool:

@@ -24,6 +24,7 @@ from exportable.codemod.site import ATOM, Site
         return y
     """,
     remedy="Build the result from its parts, with `torch.cat`, `torch.stack` or `F.pad`.",
+    safety="unsafe",
     in_memory=False,
     severity="note",
 )
@@ -32,7 +33,9 @@ def check(site: Site, node: ast.Assign | ast.AugAssign) -> Problem | None:
 
     The graph is right, but each write becomes a ScatterND, with index tensors as large as the
     slice. The fix concatenates instead, where one axis is sliced at constant places, the new values
-    have the slice's shape, and nothing else refers to the tensor.
+    have the slice's shape, and nothing else refers to the tensor. It is unsafe because the result
+    may have other strides, on which a later `.view` depends. In an export an operator patch does
+    the same work.
     """
     target = node.target if isinstance(node, ast.AugAssign) else node.targets[0]
     if not isinstance(target, ast.Subscript) or not is_slice_of_tensor(site, target):
@@ -50,7 +53,7 @@ def check(site: Site, node: ast.Assign | ast.AugAssign) -> Problem | None:
     ):
         text = _concatenated(site, target, node.value)
     edits = [site.replace(target, text)._replace(end=site.source.end(node))] if text else []
-    return Problem(target, message, edits)
+    return Problem(target, message, edits, safe=False)
 
 
 def _concatenated(site: Site, target: ast.Subscript, value: ast.expr) -> str | None:

@@ -1,10 +1,9 @@
 import ast
 
-from exportable.codemod.analysis.values import Kind
+from exportable.codemod.analysis import proofs
 from exportable.codemod.rule import Problem, rule
 from exportable.codemod.rules._legacy import LEGACY_TYPES
 from exportable.codemod.site import ATOM, Site
-from exportable.codemod.text import Edit
 
 
 @rule(
@@ -25,7 +24,8 @@ def check(site: Site, node: ast.Call) -> Problem | None:
     """Sizes are copied into a new tensor.
 
     The tracer records `torch.tensor([h, w])`, `as_tensor`, `new_tensor` and `torch.Tensor([h, w])`
-    as constants.
+    as constants. In an export an operator patch does the same work, but for the legacy constructors
+    and for floats that were made to keep double precision.
     """
     name, data = site.called(node), site.value(node.args[0] if node.args else None)
     operator, receiver, _ = site.operator(node)
@@ -33,28 +33,26 @@ def check(site: Site, node: ast.Call) -> Problem | None:
         return None
     helper, edits = f"{site.ops}.tensor", []
     keywords = {keyword.arg for keyword in node.keywords}
-    end = max([*map(site.source.end, node.args), *map(site.source.end, node.keywords)])
-    in_memory = True
+    patched = not _holds_double(site, node.args[0])
     if name in ("torch.tensor", "torch.as_tensor"):
         edits = [site.replace(node.func, helper)]
-        # The operator patch does as much, for all but floats that have been made to keep precision.
-        in_memory = _holds_double(site, node.args[0])
-    elif name in LEGACY_TYPES and data.kind is Kind.SEQUENCE and not data.shape:
+    elif name in LEGACY_TYPES and proofs.sequence_type(site.facts, node.args[0]) == "plain":
         dtype = f", dtype={site.torch}.{LEGACY_TYPES[name]}"
-        edits = [site.replace(node.func, helper), Edit(end, end, dtype)]
+        edits, patched = [site.replace(node.func, helper), site.add_arguments(node, dtype)], False
     elif operator == "new_tensor" and receiver:
         like = site.text(receiver, ATOM)
         added = "".join(
             f", {key}={like}.{key}" for key in ("dtype", "device") if key not in keywords
         )
         if isinstance(receiver, (ast.Name, ast.Attribute)):
-            edits = [site.replace(node.func, helper), Edit(end, end, added)]
+            edits = [site.replace(node.func, helper), site.add_arguments(node, added)]
     else:
         return None
-    if not keywords <= {"dtype", "device"} or len(node.args) > 1:
+    spread = isinstance(node.args[0], ast.Starred)
+    if not keywords <= {"dtype", "device"} or len(node.args) > 1 or spread:
         edits = []
     message = f"{site.quote(node)} is a constant to the tracer"
-    return Problem(node, message, edits, in_memory=in_memory)
+    return Problem(node, message, edits, in_memory=not patched)
 
 
 def _holds_double(site: Site, node: ast.expr) -> bool:

@@ -1,12 +1,15 @@
 import ast
 
 from exportable.codemod import blocks
+from exportable.codemod.analysis import proofs
+from exportable.codemod.analysis.vocabulary import ELEMENTWISE
 from exportable.codemod.rule import Problem, rule
 from exportable.codemod.rules._views import is_slice_of_tensor
 from exportable.codemod.site import Site, argument
 from exportable.codemod.text import Edit
 
-_RESHAPES = ("flatten", "squeeze", "unflatten", "unsqueeze", "view")
+_RESHAPES = ("squeeze", "unflatten", "unsqueeze", "view")
+_FILLS = ("fill", "masked_fill", "zero")
 _NOT_WRITES = ("detach_", "requires_grad_", "squeeze_", "unsqueeze_", "t_", "transpose_")
 
 
@@ -45,7 +48,7 @@ def check(site: Site, node: ast.Expr | ast.Assign | ast.AugAssign) -> Problem | 
         start, end = site.source.start(node), site.source.end(view)
         edits = [Edit(start, start, f"{site.text(view)} = "), Edit(end, end, ".clone()")]
         simple = isinstance(view.value, ast.Name) and site.source.start(view) == start
-        return Problem(node, message, edits * simple)
+        return Problem(node, message, edits * (simple and _works_on_a_copy(site, view)))
     if not isinstance(view, ast.Name) or len(bindings := _origins(site, view)) != 1:
         return None
     made, base, write_back = _write_back(site, view.id, bindings.pop())
@@ -60,6 +63,19 @@ def check(site: Site, node: ast.Expr | ast.Assign | ast.AugAssign) -> Problem | 
     end, line = site.source.line_end(node), site.source.newline + indent
     text = f"{line}if {site.torch}.jit.is_tracing():{line}{blocks.indent_unit(indent)}{write_back}"
     return Problem(node, message, [Edit(end, end, text)])
+
+
+def _works_on_a_copy(site: Site, view: ast.Subscript) -> bool:
+    """Whether the chain of calls on `view` does the same to a copy of it."""
+    calls = [n for n in proofs.ancestors(site.facts, view) if isinstance(n, ast.Call)]
+    names = [site.operator(call)[0].removesuffix("_") for call in calls]
+    # A copy gets random numbers in another order, and a later argument may read the first result.
+    later = [part for call in calls[1:] for part in (*call.args, *call.keywords)]
+    return (
+        all(name in ELEMENTWISE or name in _FILLS for name in names)
+        and not any(site.value(n).tensorlike for part in later for n in ast.walk(part))
+        and not proofs.has_effects(site.facts, view)
+    )
 
 
 def _written(site: Site, node: ast.stmt) -> ast.expr | None:
@@ -101,7 +117,7 @@ def _write_back(
         made = site.facts.assigned(group)
     match made:
         case ast.Subscript(value=ast.Name() as whole) if is_slice_of_tensor(site, made):
-            if site.facts.assigned(binding):
+            if site.facts.assigned(binding) and not proofs.has_effects(site.facts, made):
                 return made, whole, f"{site.text(made)} = {view}"
     name, base, first = site.operator(made)
     if (
@@ -132,7 +148,7 @@ def _write_back(
         return made, base, f"{base.id}[...] = {joined}" if named_once else None
     return (
         (made, base, None)
-        if name in ("narrow", "permute", "select", "diagonal")
+        if name in ("flatten", "narrow", "permute", "select", "diagonal")
         else (None, None, None)
     )
 

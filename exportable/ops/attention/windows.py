@@ -1,4 +1,7 @@
-"""Cutting a map into windows and putting it together again, at any batch and size."""
+"""Cutting a map into windows and putting it together again, at any batch and size.
+
+Results are contiguous, as those of the helpers that these stand in for: their callers use `.view`.
+"""
 
 from collections.abc import Sequence
 
@@ -22,7 +25,7 @@ def window_partition(x: torch.Tensor, window_size: int | Sequence[int]) -> torch
     split = [n for pair in zip(counts, window, strict=True) for n in pair]
     x = x.reshape(settle(x.shape[0]), *split, channels)
     x = x.permute(0, *range(1, rank - 1, 2), *range(2, rank - 1, 2), rank - 1)
-    return x.reshape(-1, *window, channels)
+    return x.reshape(-1, *window, channels).contiguous()
 
 
 def window_reverse(
@@ -38,7 +41,7 @@ def window_reverse(
     channels, axes = settle(windows.shape[-1]), len(sizes)
     x = windows.reshape(-1, *_whole_windows(sizes, window), *window, channels)
     x = x.permute(0, *(n for i in range(1, axes + 1) for n in (i, i + axes)), 2 * axes + 1)
-    return x.reshape(-1, *sizes, channels)
+    return x.reshape(-1, *sizes, channels).contiguous()
 
 
 def padded_window_partition(
@@ -52,7 +55,7 @@ def padded_window_partition(
     window = _per_axis(window_size, x.dim() - 2)
     layout = WindowLayout.of(x, window)
     windows = layout.partition(x, settle(x.shape[0]) * layout.count, *window)
-    return windows, tuple(axis.padded for axis in layout.axes)
+    return windows.contiguous(), tuple(axis.padded for axis in layout.axes)
 
 
 def padded_window_reverse(
@@ -68,7 +71,8 @@ def padded_window_reverse(
     window = _per_axis(window_size, len(hw))
     counts = _whole_windows(map_sizes(padded_hw), window)
     layout = WindowLayout(map_sizes(hw), window, device=windows.device, counts=counts)
-    return layout.merge(windows, settle(windows.shape[0]) // layout.count, fixed(windows.shape[-1]))
+    batch = settle(windows.shape[0]) // layout.count
+    return layout.merge(windows, batch, fixed(windows.shape[-1])).contiguous()
 
 
 def shifted_window_mask(

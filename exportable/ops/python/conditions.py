@@ -1,6 +1,10 @@
 """Choices that stay in the graph, where an `if` would be decided once, by the example."""
 
+# mypy: disable-error-code="no-redef, empty-body"
+
+import contextlib
 import functools
+import numbers
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,25 +12,52 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from exportable.capture.recording import is_tracing
-from exportable.capture.sizes import size_tensor
-from exportable.capture.traced_float import TracedFloat, as_size, is_traced
+from exportable.capture.recording import by_tracer, is_tracing
+from exportable.capture.reporting import report
+from exportable.capture.sites import at_users_line
+from exportable.capture.sizes import example_value, size_tensor
+from exportable.capture.trace import from_sizes
+from exportable.capture.traced_float import TracedFloat, as_size, is_real, is_traced
 from exportable.ops.python import sized
+from exportable.torch_internals import script_overload, trace_kept
 
 
-def select(condition: Any, if_true: Any, if_false: Any) -> Any:
-    """`if_true if condition else if_false`, for two numbers or two equally long sequences of them.
+# TorchScript has no generic functions.
+@script_overload
+def select(condition: Any, if_true: int, if_false: int) -> int: ...
+@script_overload
+def select(condition: Any, if_true: float, if_false: float) -> float: ...  # noqa: F811
+@script_overload
+def select(condition: Any, if_true: bool, if_false: bool) -> bool: ...  # noqa: F811
+def select(condition: Any, if_true: Any, if_false: Any) -> Any:  # noqa: F811
+    """`if_true if condition else if_false`, for numbers, sequences of them, or two like tensors.
 
     `condition` compares sizes, or is a tensor with one element. Combine several with `&` and `|`.
+    Sequences have one length, and tensors one shape and dtype. In TorchScript it takes numbers.
     """
+    if not torch.jit.is_scripting():
+        return _select(condition, if_true, if_false)
+    if isinstance(condition, torch.Tensor):
+        return if_true if bool(condition) else if_false
+    assert isinstance(condition, bool)
+    return if_true if condition else if_false
+
+
+def _select(condition: Any, if_true: Any, if_false: Any) -> Any:
     if not is_traced(condition):
         return if_true if condition else if_false
     arms = (if_true, if_false)
     if all(isinstance(arm, (list, tuple)) for arm in arms) and len(if_true) == len(if_false):
         chosen = [select(condition, a, b) for a, b in zip(*arms, strict=True)]
         return chosen if isinstance(if_true, list) else tuple(chosen)
+    if all(map(torch.is_tensor, arms)) and _are_alike(*arms):
+        mask = _as_mask(condition).to(if_true.device)
+        if if_true.dtype == torch.bool:  # onnxruntime has no Where for booleans
+            return (mask & if_true) | (~mask & if_false)
+        return torch.where(mask, if_true, if_false)
     if not all(map(_is_number, arms)):
-        return if_true if condition else if_false
+        _report_unlike(condition)
+        return if_true if _decided(condition) else if_false
     if not any(map(is_traced, arms)) and if_true == if_false:
         return if_true
     if all(map(_is_truth, arms)):
@@ -42,21 +73,38 @@ def select(condition: Any, if_true: Any, if_false: Any) -> Any:
     return as_size(torch.where(_as_mask(condition), first, second))
 
 
-def branch(
-    condition: Any, if_true: Callable[[], torch.Tensor], if_false: Callable[[], torch.Tensor]
-) -> torch.Tensor:
-    """`if_true() if condition else if_false()`, for two tensors of one shape and dtype.
+def branch(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    """`if_true() if condition else if_false()`, for results that `select` takes.
 
-    Eagerly only one function runs. The graph computes both results and keeps one.
+    Eagerly only one function runs. The graph computes both results and keeps one. If one of them
+    raises on the example, the condition is decided there, as by an `if`.
     """
-    if not is_traced(condition):
-        return if_true() if condition else if_false()
-    a, b = if_true(), if_false()
-    if not (torch.is_tensor(a) and torch.is_tensor(b)) or (a.ndim, a.dtype) != (b.ndim, b.dtype):
-        return a if condition else b
-    mask = _as_mask(condition).to(a.device)
-    # onnxruntime has no Where for booleans.
-    return (mask & a) | (~mask & b) if a.dtype == torch.bool else torch.where(mask, a, b)
+    if is_traced(condition):
+        with contextlib.suppress(Exception), trace_kept():
+            arms = if_true(), if_false()
+            return select(condition, *arms)
+    return if_true() if _decided(condition) else if_false()
+
+
+def _decided(condition: Any) -> bool:
+    return at_users_line(bool, condition) if is_traced(condition) else bool(condition)
+
+
+def _are_alike(a: torch.Tensor, b: torch.Tensor) -> bool:
+    if (a.ndim, a.dtype, a.device) != (b.ndim, b.dtype, b.device):
+        return False
+    pairs = zip(map(example_value, a.shape), map(example_value, b.shape), strict=True)
+    return all(m == n or m is None or n is None for m, n in pairs)
+
+
+def _report_unlike(condition: Any) -> None:
+    if by_tracer() and torch.is_tensor(condition) and not from_sizes(condition):
+        report(
+            "frozen-value",
+            "the two sides of this condition differ in dtype or shape, so the graph holds only "
+            "the side that the example's values took",
+            "Give both sides one dtype and shape, as by converting to float before the condition.",
+        )
 
 
 def apply_if(
@@ -79,7 +127,9 @@ def apply_if(
         amounts = [amounts] * (x.ndim - 2 if keyword == "size" else 1)
     idle = x.shape[2:] if keyword == "size" else [0] * len(amounts)
     function = sized.roll if keyword == "shifts" else function
-    return function(x, select(condition, list(amounts), list(idle)), *args, **kwargs)
+    with contextlib.suppress(Exception), trace_kept():  # as on a dtype that `function` refuses
+        return function(x, select(condition, list(amounts), list(idle)), *args, **kwargs)
+    return function(x, amounts, *args, **kwargs) if _decided(condition) else x
 
 
 _AMOUNTS: dict[Any, str] = {
@@ -106,16 +156,10 @@ def any_of(conditions: Sequence[Any]) -> Any:
     return functools.reduce(operator.or_, traced) if traced else False
 
 
-def is_real(number: Any) -> bool:
-    if isinstance(number, torch.Tensor):
-        return number.is_floating_point()
-    return isinstance(number, (float, torch.SymFloat, TracedFloat))
-
-
 def _is_number(value: Any) -> bool:
     if isinstance(value, torch.Tensor):
         return value.ndim == 0
-    return is_traced(value) or hasattr(value, "__float__")
+    return is_traced(value) or isinstance(value, numbers.Real)
 
 
 def _is_truth(value: Any) -> bool:

@@ -1,7 +1,10 @@
 """Python's number functions, in forms that stay in the graph. Fixed code calls these.
 
-Outside an export each does just what the builtin does, and returns a plain number.
+Outside an export each does just what the builtin does, and returns a plain number. TorchScript
+compiles each as that builtin.
 """
+
+# mypy: disable-error-code="no-redef, empty-body"
 
 import functools
 import math
@@ -11,9 +14,11 @@ from typing import Any
 import torch
 
 from exportable.capture.recording import is_tracing
+from exportable.capture.sites import at_users_line
 from exportable.capture.sizes import Size, size_max, size_min
-from exportable.capture.traced_float import TracedFloat, as_size, is_traced
-from exportable.ops.python.conditions import any_of, is_real, select
+from exportable.capture.traced_float import TracedFloat, as_size, is_real, is_traced
+from exportable.ops.python.conditions import any_of, select
+from exportable.torch_internals import script_overload, scripted_as
 
 _ROUNDING = {"ceil": "ceil", "floor": "floor", "trunc": "trunc"}
 _ROUNDING |= dict.fromkeys(("around", "rint", "round"), "round")
@@ -21,6 +26,7 @@ _REAL = {name: name for name in ("cos", "exp", "log", "log10", "log2", "sin", "s
 _REAL |= {"fabs": "abs", "pow": "pow", "power": "pow"}
 
 
+@scripted_as("aten::Float")
 def to_float(value: Any) -> Any:
     """`float(value)`, for a size or a tensor with one element.
 
@@ -30,6 +36,7 @@ def to_float(value: Any) -> Any:
     return TracedFloat.of(value) if is_traced(value) else float(value)
 
 
+@scripted_as("aten::Int")
 def to_int(value: Any) -> Size:
     """`int(value)`, for arithmetic on sizes or a tensor with one element."""
     if not is_traced(value):
@@ -42,6 +49,7 @@ def to_int(value: Any) -> Size:
     return TracedFloat.of(value).rounded("trunc")
 
 
+@scripted_as("aten::item")
 def item(value: Any) -> Any:
     """`value.item()`, for a tensor with one element."""
     if not (isinstance(value, torch.Tensor) and is_traced(value)):
@@ -51,23 +59,35 @@ def item(value: Any) -> Any:
     return to_float(value) if value.is_floating_point() else to_int(value)
 
 
+@scripted_as("aten::len")
 def length(value: Any) -> Size:
-    """`len(value)`, for fixes made in memory where `value` may or may not be a tensor."""
+    """`len(value)`, where `value` may or may not be a tensor."""
     return value.shape[0] if isinstance(value, torch.Tensor) and value.ndim else len(value)
 
 
-def ceil_div(size: Size, divisor: Size) -> Size:
+@script_overload
+def ceil_div(size: int, divisor: int) -> int: ...
+@script_overload
+def ceil_div(size: float, divisor: float) -> float: ...  # noqa: F811
+@script_overload
+def ceil_div(size: int, divisor: float) -> float: ...  # noqa: F811
+@script_overload
+def ceil_div(size: float, divisor: int) -> float: ...  # noqa: F811
+def ceil_div(size: Size, divisor: Size) -> Size:  # noqa: F811
     """`-(-size // divisor)`, for a positive divisor. ONNX's own division rounds toward zero."""
-    if not (is_traced(size) or is_traced(divisor)):
-        return -(-size // divisor)
-    return math.ceil(TracedFloat.of(size) / divisor)
+    if not torch.jit.is_scripting():  # noqa: SIM102
+        if is_traced(size) or is_traced(divisor):
+            return math.ceil(TracedFloat.of(size) / divisor)
+    return -(-size // divisor)
 
 
+@scripted_as("prim::min")
 def minimum(*values: Any) -> Any:
     """`min(*values)`, for sizes and numbers."""
     return _extreme(min, values)
 
 
+@scripted_as("prim::max")
 def maximum(*values: Any) -> Any:
     """`max(*values)`, for sizes and numbers."""
     return _extreme(max, values)
@@ -76,7 +96,12 @@ def maximum(*values: Any) -> Any:
 def _extreme(builtin: Callable[..., Any], values: Any) -> Any:
     values = list(values[0] if len(values) == 1 else values)
     if not any(map(is_traced, values)):
-        return builtin(values)
+        return at_users_line(builtin, values) if is_tracing() else builtin(values)
+    # No limit, as in `min(width, math.inf)`, must not turn a size into a float.
+    never = math.inf if builtin is min else -math.inf
+    values = [value for value in values if not (isinstance(value, float) and value == never)]
+    if any(torch.is_tensor(value) and value.ndim for value in values):
+        return at_users_line(builtin, values)
     if any(map(is_real, values)):
         function = torch.minimum if builtin is min else torch.maximum
         return TracedFloat(functools.reduce(function, (TracedFloat.of(v).tensor for v in values)))
@@ -117,7 +142,7 @@ def evaluate(function: Callable[..., Any], *args: Any) -> Any:
             return any_of(values)
         case "all":
             return select(any_of([select(value, False, True) for value in values]), False, True)
-    return function(*args)
+    return at_users_line(function, *args)
 
 
 def size_cache(cache: MutableMapping[Any, Any]) -> Any:

@@ -1,6 +1,7 @@
 """Torch functions whose own form freezes, or refuses, an argument that is computed from sizes.
 
-Each takes the arguments of its namesake, and outside an export simply calls it.
+Each takes the arguments of its namesake, and outside an export simply calls it. TorchScript
+compiles it as that namesake.
 """
 
 from collections.abc import Sequence
@@ -10,20 +11,19 @@ import torch
 import torch.nn.functional as F
 
 from exportable.capture.sizes import size_tensor
-from exportable.capture.traced_float import TracedFloat, is_traced
+from exportable.capture.traced_float import TracedFloat, is_real, is_traced
 from exportable.ops.operators import rearranging, resampling
+from exportable.torch_internals import scripted_as
 
 
+@scripted_as("aten::tensor")
 def tensor(data: Any, dtype: torch.dtype | None = None, device: Any = None) -> torch.Tensor:
     """`torch.tensor`, for sizes or nested sequences of them: `ops.tensor([w, h, w, h])`."""
     leaves = _numbers(data)
     if not any(map(is_traced, leaves)):
         return torch.tensor(data, dtype=dtype, device=device)
     if dtype is None:
-        floats = (float, torch.SymFloat, TracedFloat)
-        real = any(
-            x.is_floating_point() if torch.is_tensor(x) else isinstance(x, floats) for x in leaves
-        )
+        real = any(map(is_real, leaves))
         dtype = torch.get_default_dtype() if real else torch.int64
 
     def build(part: Any) -> torch.Tensor:
@@ -40,10 +40,13 @@ def tensor(data: Any, dtype: torch.dtype | None = None, device: Any = None) -> t
     return build(data)
 
 
+@scripted_as("aten::clamp")
 def clamp(input: torch.Tensor, min: Any = None, max: Any = None) -> torch.Tensor:
     """`torch.clamp`, as Max and Min nodes in place of a Clip whose bounds are computed."""
     if not (is_traced(min) or is_traced(max)):
         return torch.clamp(input, min, max)
+    if not input.is_floating_point() and any(map(is_real, (min, max))):
+        input = input.to(torch.get_default_dtype())
     for function, bound in ((torch.maximum, min), (torch.minimum, max)):
         if bound is not None:
             dtype = input.dtype if input.is_floating_point() else None
@@ -51,6 +54,7 @@ def clamp(input: torch.Tensor, min: Any = None, max: Any = None) -> torch.Tensor
     return input
 
 
+@scripted_as("aten::roll")
 def roll(input: torch.Tensor, shifts: Any, dims: Any = ()) -> torch.Tensor:
     """`torch.roll`, by amounts that may be computed from sizes."""
     amounts, axes = _numbers(shifts), _numbers(() if dims is None else dims)
@@ -63,6 +67,7 @@ def roll(input: torch.Tensor, shifts: Any, dims: Any = ()) -> torch.Tensor:
     return input
 
 
+@scripted_as(F.interpolate)
 def interpolate(
     input: torch.Tensor,
     size: Any = None,
