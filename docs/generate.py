@@ -50,13 +50,15 @@ def rule_table() -> str:
 
 def ops_table() -> str:
     tables = {heading: ["| Function | What it does |", "|---|---|"] for heading in OPS.values()}
-    functions = [getattr(ops, name) for name in ops.__all__]
+    functions = [getattr(ops, name) for name in ops.__all__ if name != "math"]
     for function in sorted(functions, key=lambda f: (f.__module__, f.__name__)):
         lines = tables[OPS.get(function.__module__.split(".")[2], OPS["python"])]
         signature = inspect.signature(function)
         bare = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
         summary = " ".join((inspect.getdoc(function) or "").partition("\n\n")[0].split())
         lines.append(f"| `{function.__name__}{inspect.Signature(bare)}` | {summary} |")
+    names = ", ".join(f"`{name}`" for name in ops.math.__all__)
+    tables[OPS["python"]].append(f"| `math.NAME(x)` | As in Python's `math`, for {names}. |")
     return "\n\n".join("\n".join([f"## {name}", "", *lines]) for name, lines in tables.items())
 
 

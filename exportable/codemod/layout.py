@@ -16,17 +16,7 @@ from exportable.codemod.text import Edit, Source
 
 _NARROWEST, _WIDEST = 100, 120
 #: Where a line may be broken, best first. A comma stays on its line, and the others start the next.
-_BREAKS = [
-    (",",),
-    ("for",),
-    ("if", "else"),
-    ("or",),
-    ("and",),
-    ("|",),
-    ("&",),
-    ("+", "-"),
-    ("*", "/"),
-]
+_BREAKS = [signs.split() for signs in (",", "for", "if else", "or", "and", "| &", "+ -", "* /")]
 _STATEMENT = re.compile(r"(if|elif|while|return|assert) |[\w.\[\], ]+ [-+*/]?= ")
 
 

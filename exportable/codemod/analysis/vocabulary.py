@@ -102,7 +102,5 @@ SIZE_PARAMETERS = _words("height width seq_len seq_length batch_size")
 SHAPE_PARAMETERS = re.compile(r"(?!window|kernel|patch|block|pool)(\w+_)?(size|shape|t?hw)")
 #: Folders, files and classes that prepare data for a model.
 DATA_MODULES = re.compile(r"_?(transforms|\w*augment\w*|datasets?|data)")
-AUGMENTATIONS = re.compile(
-    r"Rand(om)?[A-Z].*|.*Augment(ation)?(Wide)?|.*Jitter|(?i:.*(mixup|cutmix))"
-)
+AUGMENTATIONS = re.compile(r"Rand(om)?[A-Z].*|.*(Augment|Augmentation|Jitter|Mix[Uu]p|CutMix)")
 LOSSES = re.compile(r".*(Loss|Criterion)")

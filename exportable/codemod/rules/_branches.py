@@ -117,9 +117,9 @@ def _loses_an_alias(site: Site, results: Sequence[ast.AST], a: ast.expr, b: ast.
             continue
         variable = facts.before[facts.statement(results[0])].get(root.id)
         bindings = variable.bindings if variable else frozenset()
-        if may_have_other_names(site, bindings, facts.statement(results[0])):
-            if proofs.is_written(facts, *results):
-                return True
+        shared = may_have_other_names(site, bindings, facts.statement(results[0]))
+        if shared and proofs.is_written(facts, *results):
+            return True
     return False
 
 
@@ -130,9 +130,9 @@ def may_have_other_names(site: Site, bindings: frozenset[ast.AST], at: ast.stmt)
     inside = set(ast.walk(outer if isinstance(outer, ast.If) else at))
     for binding in bindings:
         made = facts.assigned(binding)
-        if not isinstance(made, ast.BinOp) and site.operator(made)[0] not in COPIES:
-            if site.called(made) != LAYER:
-                return True
+        copied = site.operator(made)[0] in COPIES or site.called(made) == LAYER
+        if not (copied or isinstance(made, ast.BinOp)):
+            return True
         for read in facts.reads.get(binding, ()):
             rebound = len(facts.bindings[read]) > 1 and read.lineno > at.lineno
             asks = getattr(site.parent(read), "attr", "") in ("shape", "size", "dtype", "device")

@@ -222,8 +222,9 @@ def first_values(others: list[Mention]) -> list[Mention] | None:
                 return None
         elif mention.facts.function.name == "__init__" and mention.given is not None:
             found.append(mention)
-        elif not is_placeholder(mention.given):
-            if own_attribute(unmoved(mention.given)) != own_attribute(mention.node):
+        else:
+            moved = own_attribute(unmoved(mention.given)) == own_attribute(mention.node)
+            if not (moved or is_placeholder(mention.given)):
                 return None
     return found
 

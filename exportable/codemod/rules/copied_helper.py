@@ -63,7 +63,8 @@ def check(site: Site, node: ast.FunctionDef) -> Problem | None:
 
     Those fix the batch size, the padding or a table's length at the example's. A copy is known by
     its code, whatever its names, comments and layout. The fix calls the counterpart while
-    tracing, and leaves the copy for every other run. Exports need no fix: a patch recognises the same copies.
+    tracing, and leaves the copy for every other run. Exports need no fix: a patch recognises the
+    same copies.
     """
     if len(node.body) > _MOST_STATEMENTS:
         return None

@@ -16,9 +16,9 @@ from exportable.codemod.site import Site, argument
 def check(site: Site, node: ast.Call) -> Problem | None:
     """The `scale_factor` of a resize is computed from a size.
 
-    Both exporters keep the example's factor. Position tables are often resized this way. In an export
-    an operator patch does the same work, but in float32. So a factor that is a float is also fixed
-    in memory: `49 * (16 / 49)` rounds down to 15 only in Python's double precision.
+    Both exporters keep the example's factor. Position tables are often resized this way. In an
+    export an operator patch does the same work, but in float32. So a factor that is a float is also
+    fixed in memory: `49 * (16 / 49)` rounds down to 15 only in Python's double precision.
     """
     factor = argument(node, 2, "scale_factor")
     if site.called(node) != "torch.nn.functional.interpolate" or factor is None:

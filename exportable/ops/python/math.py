@@ -7,6 +7,8 @@ from typing import Any
 from exportable.ops.python.scalars import evaluate
 from exportable.torch_internals import scripted_as
 
+__all__ = ["cos", "exp", "fabs", "log", "log2", "log10", "pow", "sin", "sqrt"]
+
 
 def _traceable(function: Callable[..., float]) -> Callable[..., Any]:
     def traceable(*args: Any) -> Any:
