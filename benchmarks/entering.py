@@ -1,4 +1,4 @@
-"""Time entering and leaving `patched` on models of large libraries: `python -m benchmarks.entering`.
+"""Time entering and leaving `patched` on large libraries: `python -m benchmarks.entering`.
 
 It needs transformers, diffusers and segmentation_models_pytorch. Each model is timed in a new
 process, so the first block pays for importing exportable, loading its patches and reading source.

@@ -5,10 +5,6 @@ EXPLANATIONS = {
         "A package that offers patches through the `exportable.patches` entry point failed to"
         " import, so its patches are missing. Repair or uninstall it."
     ),
-    "cause-unknown": (
-        "The graph is wrong, and the search for the module or line at fault did not finish. The"
-        " verdict stands."
-    ),
     "empty-output": (
         "The model's outputs were empty in a trial, so a match proves little. Use an example that"
         " gives some."
@@ -20,6 +16,14 @@ EXPLANATIONS = {
         "The model computes the same with and without patches, and the graph differs. The finding"
         " names the first module that diverges. Look there for Python that reads a size or a"
         " value; `exportable check` finds most."
+    ),
+    "exporter-chosen": (
+        "Says which exporter `auto` chose, and why. Name one with `dynamo=` or `--exporter` to"
+        " keep to it."
+    ),
+    "fix-at-fault": (
+        "A fix in memory made the export fail or the graph wrong, so that function was exported"
+        " as it is written. Please report it."
     ),
     "fixed-axis": (
         "An axis was asked for as dynamic, and the graph declares one size for it. Something in"
@@ -43,6 +47,10 @@ EXPLANATIONS = {
         "The graph holds constants far larger than the model's weights. A grid, a mask or a"
         " repeated tensor was folded into the file: broadcast it instead."
     ),
+    "lazy-modules": (
+        "A lazy module had not been called yet. It got random weights, as at any first call, and"
+        " keeps them."
+    ),
     "load-error": ("The runtime refuses to load the graph. The finding quotes its message."),
     "mismatch": (
         "The graph's outputs differ from the model's by more than the tolerance, float noise and"
@@ -51,6 +59,11 @@ EXPLANATIONS = {
     "missing-weights": (
         "The weights are not with the graph: it was exported with `export_params=False`, or its"
         " external data file was moved or renamed."
+    ),
+    "narrowed-claim": (
+        "The graph raises at a degenerate spatial size, such as a width of 1, which the model"
+        " accepts. It is right from the size named, and its file says so. Declare that range to"
+        " accept it."
     ),
     "near-ties": (
         "Most of an output hangs on near-tied decisions in the model itself, so a match proves"
@@ -77,8 +90,8 @@ EXPLANATIONS = {
         " block. It was exported without patches. A deep copy is another model."
     ),
     "patch-at-fault": (
-        "The graph is wrong because of a patch. Export with `skip=` for that patch, and report it"
-        " to its authors."
+        "A patch made the export fail or the graph wrong, so the model was exported again without"
+        " it. Pass `skip=` for that patch to save the search, and report it to its authors."
     ),
     "patch-overridden": (
         "A patch does the work of several methods, and some module overrides or hooks one of"
@@ -152,9 +165,17 @@ EXPLANATIONS = {
         "A module was in training mode during the export. Dynamo then keeps Dropout and batch"
         " statistics, while the tracer drops them. Call `model.eval()` first."
     ),
+    "unchecked": (
+        "The graph could not be run here, so nothing is known of it. The finding says what was"
+        " missing."
+    ),
     "unsupported-argument": (
         "An operator was called with an argument that the exporter is known to get wrong, and that"
         " its patch can't handle. The finding says what to write instead."
+    ),
+    "untried-size": (
+        "The end of a declared range would take too much memory, so the graph was not run there."
+        " Name that size with `shapes=` or `--also-at` to run it anyway."
     ),
     "unverified-axis": (
         "An axis is dynamic in the graph, but the model rejected every other size that was tried."

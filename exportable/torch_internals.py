@@ -65,7 +65,7 @@ def has_tracing_context() -> bool:
     return torch._guards.TracingContext.try_get() is not None
 
 
-def symbol_of(size: torch.SymInt) -> Any:
+def symbol_of(size: torch.SymInt | torch.SymBool) -> Any:
     """The sympy expression that `size` was created with."""
     return size.node._expr
 
@@ -182,3 +182,14 @@ def write_count(x: torch.Tensor) -> int:
 def copy_versions(source: Any, state: Any) -> None:
     """Give the state dict `state` the layers' format versions from the state dict `source`."""
     state._metadata = getattr(source, "_metadata", None)
+
+
+def tracers_graph_builder() -> Callable[..., Any]:
+    """The function with which the tracer's exporter makes its graph, the first thing it returns."""
+    from torch.onnx._internal.torchscript_exporter.utils import _model_to_graph
+
+    return _model_to_graph
+
+
+def is_tracers_node(value: object) -> bool:
+    return isinstance(value, _bindings.Node)

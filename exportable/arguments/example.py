@@ -1,46 +1,18 @@
 """The inputs of one call of a model, and its outputs, as flat lists with names."""
 
-import dataclasses
 import inspect
 import numbers
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 
-from exportable.torch_internals import tree_flatten, tree_unflatten
+from exportable.arguments import trees
+from exportable.arguments.trees import Path
 
-Path = tuple[str | int, ...]
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-
-
-class Leaf(NamedTuple):
-    """A tensor or another value, and the keys and indices that lead to it."""
-
-    path: Path
-    value: Any
-
-
-def leaves(value: Any, path: Path = ()) -> Iterator[Leaf]:
-    """The values in nested containers, in the order in which the exporters flatten them."""
-    items: Any
-    if isinstance(value, Mapping):
-        items = value.items()
-    elif isinstance(value, (list, tuple)):
-        items = zip(getattr(value, "_fields", range(len(value))), value, strict=True)
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        items = ((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
-    else:
-        yield Leaf(path, value)
-        return
-    for key, item in items:
-        yield from leaves(item, (*path, key))
-
-
-def tensor_leaves(value: Any) -> list[Leaf]:
-    return [leaf for leaf in leaves(value) if isinstance(leaf.value, torch.Tensor)]
 
 
 def names_for(paths: Sequence[Path], default: str) -> list[str]:
@@ -110,21 +82,59 @@ class Example:
             if p.name not in self.arguments and is_number(p.default)
         }
 
-        self.values: list[Any]
-        self.values, self._structure = tree_flatten((self.args, self.kwargs))
-        self.paths = [leaf.path for leaf in leaves(self.arguments)]
-        if len(self.paths) != len(self.values):  # a container that only one of the two can open
-            self.paths = [("input", index) for index in range(len(self.values))]
+        found = list(trees.leaves(self.arguments))
+        self.values: list[Any] = [leaf.value for leaf in found]
+        self.paths = [leaf.path for leaf in found]
         self.names = names_for(self.paths, "input")
         #: The positions in `values` of the tensors.
         self.tensors = [i for i, value in enumerate(self.values) if isinstance(value, torch.Tensor)]
 
     def call(self, values: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """`(args, kwargs)` with `values` in place of the example's."""
-        args, kwargs = tree_unflatten(list(values), self._structure)
+        remaining = iter(values)
+        args, kwargs = trees.mapped(lambda _: next(remaining), (self.args, self.kwargs))
         return args, kwargs
+
+    def resized(self, shapes: Mapping[int, Sequence[int]]) -> list[Any]:
+        """`values`, with the tensors stretched to `shapes`."""
+        return [stretched(x, shapes[i]) if i in shapes else x for i, x in enumerate(self.values)]
+
+    def another(self, model: torch.nn.Module, given: Any) -> "Example":
+        """A second example of the same call: its arguments, or a dictionary of them by name."""
+        by_name = isinstance(given, Mapping) and set(given) == set(self.arguments)
+        other = Example(model, (), given) if by_name else Example(model, given, None)
+        if missing := self.kwargs.keys() - other.arguments.keys():
+            other = Example(model, other.args, other.kwargs | {k: self.kwargs[k] for k in missing})
+
+        def outline(example: Example) -> str:
+            tensors = ((example.names[i], example.values[i]) for i in example.tensors)
+            return ", ".join(f"{name} ({x.dtype}, {x.ndim} axes)" for name, x in tensors)
+
+        if other.paths != self.paths or outline(other) != outline(self):
+            raise ValueError(
+                f"each of the examples must be like the first, which has {outline(self)}; "
+                f"one has {outline(other) or 'no tensor'}"
+            )
+        return other
+
+
+def values_in(args: Any, kwargs: Any) -> list[Any]:
+    """The reverse of `Example.call`."""
+    return [leaf.value for leaf in trees.leaves((args, kwargs))]
 
 
 def copied(values: Sequence[Any]) -> list[Any]:
     """`values`, safe to give to a model that writes to its inputs."""
-    return [v.detach().clone() if isinstance(v, torch.Tensor) else v for v in values]
+    return list(map(trees.copied, values))
+
+
+def stretched(example: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    """The example's own values at another shape, by nearest neighbour."""
+    x = example.detach()
+    if not x.numel():
+        return x.new_zeros(tuple(shape))
+    for dim, size in enumerate(shape):
+        if size != x.shape[dim]:
+            index = torch.arange(size, device=x.device) * x.shape[dim] // max(size, 1)
+            x = x.index_select(dim, index)
+    return x

@@ -2,8 +2,10 @@
 
 import functools
 import os
+import site
 import sys
 import sysconfig
+import traceback
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
@@ -19,6 +21,12 @@ _FOREIGN = tuple(
     os.path.join(_PACKAGES, name) + ("" if name.endswith(".py") else os.sep) for name in _LIBRARIES
 )
 _STDLIB = sysconfig.get_path("stdlib") + os.sep
+_INSTALLED = tuple(
+    folder + os.sep
+    for folder in (_PACKAGES, os.path.join(_STDLIB, "site-packages"), *site.getsitepackages())
+)
+#: The file of code made by `exec`, such as a dataclass's `__init__`. It has no line to show.
+GENERATED = "<string>"
 #: A local variable that only the engine's trampolines have.
 TRAMPOLINE_MARK = "exportable_dispatch_"
 
@@ -36,9 +44,14 @@ def is_ours(filename: str) -> bool:
 @functools.cache
 def is_users(filename: str) -> bool:
     """Whether a file is the user's to change or to report on: libraries of models count."""
-    if filename.startswith(("<frozen", "<eval_with_key>", _OURS, *_FOREIGN)):
+    if filename.startswith((GENERATED, "<frozen", "<eval_with_key>", _OURS, *_FOREIGN)):
         return False
-    return not filename.startswith(_STDLIB) or "-packages" in filename
+    return not filename.startswith(_STDLIB) or is_installed(filename)
+
+
+def is_installed(filename: str) -> bool:
+    """Whether a file belongs to an installed package, which `exportable fix` should not edit."""
+    return filename.startswith(_INSTALLED)
 
 
 def is_trampoline(code: CodeType) -> bool:
@@ -78,5 +91,18 @@ def at_users_line(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def users_site(frames: Iterator[FrameType] | None = None) -> Site | None:
-    """The innermost line of the user's that is running."""
-    return next((site_of(f) for f in frames or callers() if is_users(f.f_code.co_filename)), None)
+    """The innermost line of the user's that is running. Under `python -c`, it is in no file."""
+    generated = None
+    for frame in frames or callers():
+        if is_users(frame.f_code.co_filename):
+            return site_of(frame)
+        if generated is None and frame.f_code.co_filename == GENERATED:
+            generated = site_of(frame)
+    return generated
+
+
+def is_from_model(error: BaseException) -> bool:
+    """Whether `error` came out of a call of a module, and not from our own work around that."""
+    calling = torch.nn.Module.__call__.__code__
+    codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return any(code is calling or is_users(code.co_filename) for code in codes[1:])

@@ -25,6 +25,7 @@ _DEFAULT_TARGET = Target("onnxruntime")
 
 
 class Exporter(enum.StrEnum):
+    auto = "auto"
     dynamo = "dynamo"
     tracer = "tracer"
 
@@ -54,6 +55,7 @@ class Checks:
             help="More sizes to try, such as `height=720,width=1280`. Repeatable.",
         ),
     ] = None
+    strict: Annotated[bool, _check("--strict", help="Fail on any warning of ours.")] = False
 
     def keywords(self) -> dict[str, Any]:
         """These options as `exportable.export` and `exportable.verify` take them."""
@@ -62,6 +64,7 @@ class Checks:
             "provider": self.provider,
             "opset_version": self.opset,
             "tolerance": self.tolerance,
+            "strict": self.strict,
             "shapes": [parse_sizes(text) for text in self.shapes or ()] or None,
         }
         return {key: value for key, value in given.items() if value is not None}
@@ -73,8 +76,15 @@ def export(
         Path | None, _export("--output", "-o", help="The file to write. By default, NAME.onnx.")
     ] = None,
     exporter: Annotated[
-        Exporter, _export(help="`tracer` is torch's `dynamo=False`.")
-    ] = Exporter.dynamo,
+        Exporter,
+        _export(help="`auto` tries one, then the other. `tracer` is torch's `dynamo=False`."),
+    ] = Exporter.auto,
+    time_limit: Annotated[
+        float, _export(metavar="SECONDS", help="When `auto` gives up on the first exporter.")
+    ] = 600,
+    keep_refused: Annotated[
+        Path | None, _export(metavar="FILE", help="Where to write the graph if it is refused.")
+    ] = None,
     output_names: Annotated[
         list[str] | None, _export(metavar="NAMES", help="Names for the outputs, with commas.")
     ] = None,
@@ -87,7 +97,6 @@ def export(
     source_fixes: Annotated[
         bool, _export(help="Apply the safe fixes to the model's code, in memory.")
     ] = True,
-    strict: Annotated[bool, _export("--strict", help="Fail on any warning of ours.")] = False,
     *,
     checks: Checks,
     printing: Printing,
@@ -98,20 +107,24 @@ def export(
     """
     stem = re.sub(r"[^\w.-]+", "_", spec.source_and_name()[1])
     path = output or Path(f"{stem}.onnx")
-    check_destinations(spec, {"--output": path, "--report": printing.file})
+    check_destinations(
+        spec, {"--output": path, "--report": printing.file, "--keep-refused": keep_refused}
+    )
 
     def work(job: "Job", progress: Progress) -> "exportable.Report":
         return exportable.export(
             job.model,
             job.args,
             path,
-            dynamo=exporter == Exporter.dynamo,
+            dynamo="auto" if exporter == Exporter.auto else exporter == Exporter.dynamo,
             input_names=list(job.inputs),
             output_names=split_commas(output_names) or None,
             dynamic_axes=job.dynamic_axes or None,
             only=split_commas(only) or None,
             skip=split_commas(skip),
-            strict=strict,
+            examples=job.examples,
+            keep_refused=keep_refused,
+            time_limit=time_limit,
             source_fixes=source_fixes,
             on_progress=progress,
             **checks.keywords(),
@@ -154,6 +167,7 @@ def verify(
             graph,
             job.args,
             dynamic_axes=axes or None,
+            examples=job.examples,
             on_progress=progress,
             **checks.keywords(),
         )
@@ -162,19 +176,20 @@ def verify(
 
 
 def _graph_inputs(graph: Path) -> list[InputSpec]:
-    """The graph's tensor inputs. A size that varies is 0, but a batch that varies is 1."""
-    import onnx
+    """The graph's tensor inputs. A size that varies is 0, but a batch is its least."""
+    from exportable.arguments.labels import split
+    from exportable.passes import reading
+    from exportable.verification import claims, graphs
 
     try:
-        proto = onnx.load(graph, format="protobuf", load_external_data=False).graph
-    except Exception as error:
-        raise UsageError(f"{graph} is not an ONNX file, or is cut short") from error
-    weights = {tensor.name for tensor in proto.initializer}
+        model = reading.read(graph)
+        claimed = claims.read(model)
+    except (exportable.ExportError, OSError) as error:
+        raise UsageError(str(error)) from error
     inputs = []
-    for value in proto.input:
-        kind = value.type.tensor_type
-        sizes = [dim.dim_value for dim in kind.shape.dim]
-        if sizes and kind.elem_type and value.name not in weights:
-            dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type).name
-            inputs.append(InputSpec(value.name, (sizes[0] or 1, *sizes[1:]), dtype))
+    for port in graphs.inputs(model):
+        if port.shape and port.dtype is not None:
+            batch, *rest = (size if isinstance(size, int) else 0 for size in port.shape)
+            least = split(claimed.get(port.name, {}).get(0, ""))[1].first
+            inputs.append(InputSpec(port.name, (batch or least, *rest), port.dtype.name))
     return inputs

@@ -4,12 +4,13 @@ import copy
 import dataclasses
 import inspect
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import nn
 
+from exportable.arguments import labels, trees
 from exportable.cli.adapter import Adapter, Slot, arrange
 from exportable.cli.builders import build
 from exportable.cli.checkpoints import load_checkpoint
@@ -34,6 +35,8 @@ class Job:
     weights: str
     #: What the user should know about how this was made.
     notes: tuple[str, ...]
+    #: More values for `args`.
+    examples: Sequence[tuple[Any, ...]] = ()
 
     def run(self) -> Any:
         """The eager result. Raises UsageError if the model rejects the example."""
@@ -87,10 +90,11 @@ def load(spec: ModelSpec, fallback: Sequence[InputSpec] = ()) -> Job:
     generator = torch.Generator().manual_seed(spec.seed)
     if is_detector:
         slots, inputs = _detector_inputs(wanted, like, generator)
+        given = list(inputs)
     else:
         slots, names = _assign(model, [item.name for item in wanted], constants)
         examples = (make_example(item, like, generator) for item in wanted)
-        inputs = dict(zip(names, examples, strict=True))
+        inputs, given = dict(zip(names, examples, strict=True)), names
         if all(isinstance(slot[0], int) and len(slot) == 1 for slot in slots):
             slots, names = map(list, zip(*sorted(zip(slots, names, strict=True)), strict=True))
             inputs = {name: inputs[name] for name in names}
@@ -102,7 +106,29 @@ def load(spec: ModelSpec, fallback: Sequence[InputSpec] = ()) -> Job:
     if constants or spec.outputs or not is_plain:
         model, call = Adapter(model, slots, constants, spec.outputs or ()), tuple(inputs.values())
     axes = _dynamic_axes(spec.dynamic, inputs, is_detector)
-    return Job(model.eval(), call, inputs, axes, weights, tuple(notes))
+    more = []
+    for items in _further_examples(spec.examples or (), given):
+        if is_detector:
+            tensors = list(_detector_inputs(list(items.values()), like, generator)[1].values())
+        else:
+            tensors = [make_example(item, like, generator) for item in items.values()]
+        others = {id(inputs[name]): tensor for name, tensor in zip(items, tensors, strict=False)}
+        more.append(trees.mapped(lambda x, others=others: others[id(x)], call))  # type: ignore[misc]
+    return Job(model.eval(), call, inputs, axes, weights, tuple(notes), more)
+
+
+def _further_examples(texts: Sequence[str], names: Sequence[str]) -> Iterator[dict[str, InputSpec]]:
+    """Each example's inputs by name. Those with no name fill the free places in order."""
+    if len(texts) % len(names):
+        raise UsageError(f"each example needs one --example for each of {', '.join(names)}")
+    for start in range(0, len(texts), len(names)):
+        items = [parse_input(text) for text in texts[start : start + len(names)]]
+        named = {item.name.replace(".", "_"): item for item in items if item.name}
+        free = [name for name in names if name not in named]
+        unnamed = [item for item in items if not item.name]
+        if len(free) != len(unnamed):
+            raise UsageError(f"--example names {', '.join(named)}; the inputs: {', '.join(names)}")
+        yield named | dict(zip(free, unnamed, strict=True))
 
 
 def _is_detector(model: nn.Module) -> bool:
@@ -144,7 +170,13 @@ def _dynamic_axes(
         )
     if len(axes) > 1:  # The images of a list need not be of one size.
         words = {1: "height", 2: "width"}
-        return {name: {axis: f"{name}_{words[axis]}" for axis in axes[name]} for name in axes}
+        return {
+            name: {
+                axis: labels.joined(f"{name}_{words[axis]}", labels.split(label)[1])
+                for axis, label in own.items()
+            }
+            for name, own in axes.items()
+        }
     return axes
 
 

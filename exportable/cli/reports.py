@@ -7,7 +7,6 @@ import logging
 import os
 import re
 import sys
-import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -29,11 +28,6 @@ if TYPE_CHECKING:
 
 Progress = Callable[[str], None]
 _ERROR_LINES = 6
-_NOTE = re.compile(
-    r"exportable: (?P<file>[^\n]+?):(?P<line>\d+): (?P<message>.*?) \[(?P<code>[a-z-]+)\]"
-    r"(?:\n\s*|$)(?P<remedy>.*)",
-    re.DOTALL,
-)
 _print = functools.partial(option, "Report")
 
 
@@ -106,29 +100,26 @@ def run(
 def _findings(job: "Job", error: Exception) -> list[Finding]:
     """What an exception from the API says about the model. Raises UsageError if it is the call."""
     findings = list(getattr(error, "findings", ()))
-    frames = traceback.walk_tb(error.__traceback__)
-    in_exporter = any(f.f_globals.get("__name__", "").startswith("torch.onnx") for f, _ in frames)
-    if not (findings or in_exporter):
+    if not findings:
         if error.__cause__ is not None:
             job.run()  # If the model rejects the example, this names the line.
         if isinstance(error, (ExportError, ValueError, OSError)):
             raise UsageError(str(error)) from error
     terminal.show_traceback()
-    return findings or [_export_failure(error)]
+    if isinstance(error, ExportError):
+        return findings
+    ours = Finding("export-failed", "exportable itself failed", severity="error")
+    first, *rest = findings or [ours]
+    return [_with_cause(first, error), *rest]
 
 
-def _export_failure(error: BaseException) -> Finding:
-    """The exporter's root cause, at the line that `patched` names in its note on the exception."""
-    notes = "".join(getattr(error, "__notes__", ()))
+def _with_cause(finding: Finding, error: BaseException) -> Finding:
     while error.__cause__ is not None:
         error = error.__cause__
     lines = re.sub(r"\x1b\[[\d;]*m", "", terminal.describe(error)).splitlines()
     cause = "\n  ".join([line.strip() for line in lines if line.strip()][:_ERROR_LINES])
-    remedy = f"Set {terminal.DEBUG_VARIABLE}=1 for the traceback."
-    if note := _NOTE.search(notes):
-        message, remedy = f"{note['message']}\n  {cause}", f"{note['remedy']} {remedy}".strip()
-        return Finding(note["code"], message, note["file"], int(note["line"]), remedy, "error")
-    return Finding("export-failed", cause + notes, remedy=remedy, severity="error")
+    remedy = f"{finding.remedy or ''} Set {terminal.DEBUG_VARIABLE}=1 for the traceback.".strip()
+    return dataclasses.replace(finding, message=f"{finding.message}\n  {cause}", remedy=remedy)
 
 
 @contextlib.contextmanager

@@ -67,13 +67,23 @@ class ModelSpec:
             " image file. Repeatable. torchvision and timm models have a default.",
         ),
     ] = None
+    examples: Annotated[
+        list[str] | None,
+        _call(
+            "--example",
+            metavar="[NAME=]SHAPE",
+            help="An input of a further example, written as for --input. Give one for each input,"
+            " as often as you have examples. Axes that differ become dynamic.",
+        ),
+    ] = None
     dynamic: Annotated[
         list[str] | None,
         _call(
             "--dynamic",
             "-d",
             metavar="[INPUT:]AXES",
-            help="Axes of any size: `batch,height,width`, `0,2,3` or `ids:1=length`. Repeatable."
+            help="Axes that vary: `batch,height,width`, `0,2,3` or `ids:1=length`. With a range:"
+            " `height=224..1024/14`. Following others: `mask:1=past+new`. Repeatable."
             " A detector's height and width are dynamic unless this says `none`.",
         ),
     ] = None
@@ -100,7 +110,7 @@ class ModelSpec:
         self.source_and_name()
         if not 0 <= self.seed < 2**64:
             raise UsageError("--seed must be from 0 to 2**64 - 1")
-        for text in self.inputs or ():
+        for text in (*(self.inputs or ()), *(self.examples or ())):
             parse_input(text)
         if self.checkpoint is None:
             if self.checkpoint_key or self.trust_checkpoint:

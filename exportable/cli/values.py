@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from exportable.arguments import labels
 from exportable.cli.terminal import UsageError, suggestion
 
 Shape = tuple[int, ...]
@@ -158,16 +159,16 @@ def parse_dynamic(texts: Sequence[str], shapes: Mapping[str, Shape]) -> dict[str
             hint = suggestion(owner, shapes) or f" The inputs: {', '.join(shapes)}."
             raise UsageError(f"--dynamic {text}: there is no input named {owner!r}.{hint}")
         for item in split_commas([items]) or [""]:
-            index, label = _parse_axis(item, text)
+            word, index, label, allowed = _parse_axis(item, text)
             # A word such as `height` is not meant for an input that is a plain vector.
             rank = index + 1 if index >= 0 else -index
-            rank = max(rank, 3) if index < 0 and item in _AXES and not owner else rank
+            rank = max(rank, 3) if index < 0 and word in _AXES and not owner else rank
             owners = [name for name in ([owner] if owner else shapes) if len(shapes[name]) >= rank]
             if not owners:
-                raise UsageError(f"--dynamic {text}: {owner or 'every input'} lacks axis {item}")
+                raise UsageError(f"--dynamic {text}: {owner or 'every input'} lacks axis {word}")
             for name in owners:
                 axis, size = index % len(shapes[name]), shapes[name][index]
-                symbol = label or (item if item in _AXES else _axis_name(axis, len(shapes[name])))
+                symbol = label or (word if word in _AXES else _axis_name(axis, len(shapes[name])))
                 if sizes.setdefault(symbol, size) != size:
                     if label:
                         raise UsageError(
@@ -175,18 +176,32 @@ def parse_dynamic(texts: Sequence[str], shapes: Mapping[str, Shape]) -> dict[str
                             f" example has {sizes[label]} and {size}"
                         )
                     symbol = re.sub(r"\W", "_", f"{name}_{symbol}")
-                axes.setdefault(name, {})[axis] = symbol
+                axes.setdefault(name, {})[axis] = labels.joined(symbol, allowed)
+    for formula in map(labels.Formula, sizes):
+        if not formula.is_name and set(formula.names) <= sizes.keys():
+            if (size := formula.at(sizes)) != sizes[formula.text]:
+                raise UsageError(
+                    f"--dynamic: {formula.text} is {size:g} in the example, but that axis has"
+                    f" size {sizes[formula.text]}"
+                )
+        elif len(unknown := [name for name in formula.names if name not in sizes]) > 1:
+            raise UsageError(f"--dynamic: in {formula.text}, no axis is named {unknown[0]}")
     return axes
 
 
-def _parse_axis(item: str, text: str) -> tuple[int, str | None]:
-    match = re.fullmatch(rf"(-?\d+|{'|'.join(_AXES)})(?:=([^\W\d]\w*))?", item)
-    if not match:
+def _parse_axis(item: str, text: str) -> tuple[str, int, str | None, labels.Range]:
+    """`AXIS[=NAME][=RANGE]`: the axis as written and as a number, its name, and its range."""
+    try:
+        rest, allowed = labels.split(item)
+    except ValueError as error:
+        raise UsageError(f"--dynamic {text}: {error}") from None
+    match = re.fullmatch(rf"(-?\d+|{'|'.join(_AXES)})(?:=(.+))?", rest)
+    if not match or (match[2] and not all(map(str.isidentifier, labels.Formula(match[2]).names))):
         raise UsageError(
             f"--dynamic {text}: write each axis as a number, as NUMBER=NAME, or as one of"
-            f" {', '.join(_AXES)}. For example: 0=batch,1=length"
+            f" {', '.join(_AXES)}, and then any range. For example: 0=batch,1=length=1..512"
         )
-    return _AXES[match[1]] if match[1] in _AXES else int(match[1]), match[2]
+    return match[1], _AXES[match[1]] if match[1] in _AXES else int(match[1]), match[2], allowed
 
 
 def _axis_name(axis: int, rank: int) -> str:

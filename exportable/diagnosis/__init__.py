@@ -1,5 +1,1 @@
-"""Name the line that stands between a model and a right graph."""
-
-from exportable.diagnosis.replay import blame
-
-__all__ = ["blame"]
+"""Watch a trace, judge its graph, and name the line that stands in the way of a right one."""

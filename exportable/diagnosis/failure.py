@@ -1,70 +1,105 @@
-"""Add the user's line and a remedy to the exception of a failed export."""
+"""Find the user's line, and a remedy, for an export that raised or a graph that won't run."""
 
+import dataclasses
 import difflib
-import inspect
 import linecache
 import re
 import traceback
 from collections.abc import Iterator
+from types import FrameType
+from typing import Any
 
-from torch import nn
-from torch.fx import Node
+from torch import fx, nn
 
-from exportable.capture.sites import Site, is_trampoline, is_users, users_site
-from exportable.diagnosis.suspects import remedy
+from exportable.capture.sites import Site, is_ours, is_trampoline, is_users, users_site
+from exportable.diagnosis.suspects import advice_on_branch, remedy
+from exportable.diagnosis.tracer_watch import traced_site
 from exportable.diagnosis.watch import Watch
 from exportable.engine import functions
 from exportable.engine.trampoline import original_code
 from exportable.findings import Finding
+from exportable.passes import reading
+from exportable.torch_internals import is_tracers_node
 
-# A pattern in the exception's type and text, what it means, and what to do.
-_CAUSES = [
-    (
-        r"GuardOnDataDependent|data-dependent",
-        "Python decides here on a tensor's values, which a graph cannot do",
-        "Compute both cases and choose with torch.where, or use torch.cond.",
-    ),
-    (
-        r"No ONNX function found|UnsupportedOperatorError|DispatchError|UnsupportedOp",
-        "the exporter has no ONNX form of an operator used here",
-        "Write this step with other operators, or try the other exporter or a newer opset.",
-    ),
-    (
-        r"Constraints violated|specialized|Found the following conflicts",
-        "this fixes the size of an axis that was asked to be dynamic",
-        "Keep the size out of Python numbers, loops and conditions, or make the axis static.",
-    ),
-    (
-        r"SymbolicValueError|SymInt|SymFloat",
-        "an operator here needs a constant where it got a size that varies",
-        "Pass a plain number that does not come from a tensor's shape, or make the axis static.",
-    ),
-]
+# What an exception means and what to do, by the names of the types in its chain.
+_ON_VALUES = ("Python decides here on a tensor's values, which a graph cannot do", "")
+_NO_OPERATOR = (
+    "the exporter has no ONNX form of an operator used here",
+    "Write this step with other operators, or try the other exporter or a newer opset.",
+)
+_FIXED_SIZE = (
+    "this fixes the size of an axis that was asked to be dynamic",
+    "Keep the size out of Python numbers, loops and conditions, or make the axis static.",
+)
+_NEEDS_CONSTANT = (
+    "an operator here needs a constant where it got a size that varies",
+    "Pass a plain number that does not come from a tensor's shape, or make the axis static.",
+)
 _UNKNOWN = (
     "the export failed here",
     "Check that the model runs on the example; if it does, try the other exporter.",
 )
+_OURS = (
+    "exportable itself failed here, through no fault of the model's",
+    "Export with source_fixes=False and only=[], and report this to exportable's authors.",
+)
+_CAUSES = {
+    "GuardOnDataDependentSymNode": _ON_VALUES,
+    "DataDependentOutputException": _ON_VALUES,
+    "DispatchError": _NO_OPERATOR,
+    "UnsupportedOperatorError": _NO_OPERATOR,
+    "ConstraintViolationError": _FIXED_SIZE,
+    "SymbolicValueError": _NEEDS_CONSTANT,
+}
 
 
 def explain(error: BaseException, model: nn.Module, watch: Watch) -> Finding:
     chain = list(_chain(error))
-    text = "\n".join(f"{type(link).__name__}: {link}" for link in reversed(chain))
-    cause, advice = next((rest for pattern, *rest in _CAUSES if re.search(pattern, text)), _UNKNOWN)
-    site = (
-        _raised_at(chain)
-        or _fixed_at(text, watch)
-        or _named_in(text, watch)
-        or _translated_at(chain)
-    )
+    known = (_CAUSES.get(kind.__name__) for link in chain for kind in type(link).__mro__)
+    cause = next(filter(None, known), None)
+    node = _node_in_hand(chain)
+    site = _raised_at(chain) or (node and _made_at(node, watch))
+    if site is None and node is None and watch.finished and (site := _fixed_at(watch)):
+        cause = _FIXED_SIZE  # found out only when the whole of forward has run
+    what, advice = cause or (_OURS if is_raised_by_us(error) else _UNKNOWN)
     if site is None:
         site = forward_site(model)
-        cause = "the export failed, outside the model's own code" if cause == _UNKNOWN[0] else cause
-        cause = cause.replace(" here", " in this function or one that it calls")
+        what = "the export failed, outside the model's own code" if what == _UNKNOWN[0] else what
+        what = what.replace(" here", " in this function or one that it calls")
     if site is None:
-        return Finding("export-failed", cause, remedy=advice, severity="error")
+        return Finding("export-failed", what, remedy=advice or None, severity="error")
+    advice = advice or f"{advice_on_branch(site)}, or use torch.cond."
     source = linecache.getline(site.file, site.line).strip()
-    message = f"in {site.function}, {cause}" + (f": `{source}`" if source else "")
+    message = f"in {site.function}, {what}" + (f": `{source}`" if source else "")
     return Finding("export-failed", message, site.file, site.line, remedy(site, advice), "error")
+
+
+def is_raised_by_us(error: BaseException) -> bool:
+    """Whether the root cause was raised by a line of exportable's, its patches included."""
+    *_, root = _chain(error)
+    frames = [frame for frame, _ in traceback.walk_tb(root.__traceback__)]
+    return bool(frames) and is_ours(frames[-1].f_code.co_filename)
+
+
+def at_node(
+    finding: Finding, graph: reading.Source, model: nn.Module, watch: Watch | None
+) -> Finding:
+    """`finding`, at the line that made the node which the runtime's message in it names."""
+    words = set(re.findall(r"[^\s'\"(),]+", finding.message.replace("Name:", " ")))
+    words |= {word.rstrip(".:") for word in words}
+    node = next((n for n in reading.nodes(reading.read(graph)) if n.name in words), None)
+    file, line = (finding.file, finding.line)
+    if node is not None:
+        site = watch and watch.site_of_value(node.outputs[0].name or "")
+        file, line = site[:2] if site else reading.line_of(node)
+    if file is None:
+        module = dict(model.named_modules()).get(reading.module_of(node) if node else "", model)
+        file, line, _ = (
+            (finding.file and (finding.file, finding.line, ""))
+            or forward_site(module)
+            or (None,) * 3
+        )
+    return dataclasses.replace(finding, file=file, line=line)
 
 
 def forward_site(model: nn.Module) -> Site | None:
@@ -72,7 +107,7 @@ def forward_site(model: nn.Module) -> Site | None:
     for module in model.modules():
         function = functions.redirectable(module.forward)
         if function is not None:
-            code = original_code(inspect.unwrap(function))
+            code = original_code(functions.innermost(function))
             if is_users(code.co_filename):
                 return Site(code.co_filename, code.co_firstlineno, code.co_name)
     return users_site()
@@ -86,27 +121,38 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
 
 
-def _raised_at(chain: list[BaseException]) -> Site | None:
+def _frames(chain: list[BaseException]) -> Iterator[tuple[FrameType, int]]:
+    """The frames that the exceptions passed through, from the root cause outward."""
     for link in reversed(chain):
-        for frame, line in reversed(list(traceback.walk_tb(link.__traceback__))):
-            code = frame.f_code
-            if is_users(code.co_filename) and not is_trampoline(code):
-                return Site(code.co_filename, line, code.co_name)
+        yield from reversed(list(traceback.walk_tb(link.__traceback__)))
+
+
+def _raised_at(chain: list[BaseException]) -> Site | None:
+    for frame, line in _frames(chain):
+        code = frame.f_code
+        if is_users(code.co_filename) and not is_trampoline(code):
+            return Site(code.co_filename, line, code.co_name)
     return None
 
 
-def _named_in(text: str, watch: Watch) -> Site | None:
-    """The first use of the operator that a translation error is about."""
+def _node_in_hand(chain: list[BaseException]) -> Any:
+    """The traced node that the exporter was decomposing or translating."""
+    held = (frame.f_locals.get(name) for frame, _ in _frames(chain) for name in ("node", "n"))
+    return next((node for node in held if isinstance(node, fx.Node) or is_tracers_node(node)), None)
+
+
+def _made_at(node: Any, watch: Watch) -> Site | None:
+    if is_tracers_node(node):
+        return traced_site(node)
+    # Dynamo records only frames called `forward`, so the first use of the operator says more.
     uses = {_stem(name): site for name, site in reversed(watch.first_use.items())}
-    for name in re.findall(r"(?:(?:aten|prims|torchvision)(?:::|\.|_)|of operator )(\w+)", text)[
-        :3
-    ]:
-        # The exporter names what an operator was lowered to, such as `_linalg_eigh` for `eigvalsh`.
-        if similar := difflib.get_close_matches(_stem(name), uses, n=1, cutoff=0.6):
-            return uses[similar[0]]
-    # The tracer quotes the Python stack that made the node.
-    for file, line, function in re.findall(r"([^\s#]+\.py)\((\d+)\): (\w+)", text):
-        if is_users(file):
+    # Its name may be what the operator was lowered to, such as `_linalg_eigh` for `eigvalsh`.
+    name = _stem(getattr(node.target, "__name__", "").partition(".")[0])
+    if similar := difflib.get_close_matches(name, uses, n=1, cutoff=0.6):
+        return uses[similar[0]]
+    places = re.findall(r'File "(.+)", line (\d+), in (\S+)', node.stack_trace or "")
+    for file, line, function in reversed(places):
+        if is_users(file) and linecache.getline(file, int(line)).split()[:1] != ["def"]:
             return Site(file, int(line), function)
     return None
 
@@ -115,22 +161,8 @@ def _stem(name: str) -> str:
     return re.sub(r"^(linalg|fft)_|_(forward|ex)$", "", name.strip("_"))
 
 
-def _translated_at(chain: list[BaseException]) -> Site | None:
-    """The line that made the node which dynamo's exporter was translating."""
-    for link in chain:
-        for frame, _ in traceback.walk_tb(link.__traceback__):
-            node = frame.f_locals.get("node")
-            stack = node.stack_trace if isinstance(node, Node) else None
-            places = re.findall(r'File "(.+)", line (\d+), in (\S+)', stack or "")
-            for file, line, function in reversed(places):
-                if is_users(file) and linecache.getline(file, int(line)).split()[:1] != ["def"]:
-                    return Site(file, int(line), function)
-    return None
-
-
-def _fixed_at(text: str, watch: Watch) -> Site | None:
-    if not re.search(_CAUSES[2][0], text):
-        return None
-    fixing = [s for s in watch.suspects if getattr(s.guard, "rel_op", None) == "=="]
-    exact = [s for s in fixing if s.guard.lhs.is_Symbol]
-    return next((suspect.site for suspect in (*exact, *fixing, *watch.suspects)), None)
+def _fixed_at(watch: Watch) -> Site | None:
+    """The line of dynamo's likeliest guard to have left an axis with fewer sizes than declared."""
+    guards = [s for s in watch.suspects if s.kind != "operator" or s.is_equality]
+    exact = [s for s in guards if s.is_equality and not isinstance(s.term[1], tuple)]
+    return next((s.site for s in (*exact, *(s for s in guards if s.is_equality), *guards)), None)

@@ -16,16 +16,39 @@ def only_checks(site: Site) -> bool:
     return site.line in _checking_lines("".join(linecache.getlines(site.file)))
 
 
-@functools.lru_cache(maxsize=64)
-def _checking_lines(source: str) -> frozenset[int]:
+def chooses_between_alike(site: Site) -> bool:
+    """Whether each side of the branch there is only arithmetic, so that they agree in shape."""
+    for node in ast.walk(_tree("".join(linecache.getlines(site.file)))):
+        if isinstance(node, (ast.If, ast.IfExp)) and node.test.lineno <= site.line <= (
+            node.test.end_lineno or 0
+        ):
+            sides = (
+                [node.body, node.orelse] if isinstance(node, ast.IfExp) else node.body + node.orelse
+            )
+            parts = [part for side in sides for part in ast.walk(side)]
+            returns_early = (
+                isinstance(node, ast.If) and not node.orelse and ast.Return in map(type, parts)
+            )
+            return not returns_early and not any(
+                isinstance(p, (ast.Call, ast.Subscript)) for p in parts
+            )
+    return False
+
+
+@functools.lru_cache(maxsize=16)
+def _tree(source: str) -> ast.Module:
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(source)
+            return ast.parse(source)
     except (SyntaxError, ValueError):
-        return frozenset()
+        return ast.Module([], [])
+
+
+@functools.lru_cache(maxsize=64)
+def _checking_lines(source: str) -> frozenset[int]:
     return frozenset(
         line
-        for node in ast.walk(tree)
+        for node in ast.walk(_tree(source))
         if isinstance(node, ast.stmt) and _checks(node)
         for line in range(node.lineno, (node.end_lineno or node.lineno) + 1)
     )

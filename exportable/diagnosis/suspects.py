@@ -2,18 +2,20 @@
 
 import dataclasses
 import linecache
-import os
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-from exportable.capture.sites import Site
+from exportable.capture.sites import Site, is_installed
+from exportable.diagnosis.statements import chooses_between_alike
+from exportable.diagnosis.terms import Term
 from exportable.findings import Finding, Severity
 
+_RANGE = "declare a range of sizes over which it does not change, such as height=1..512"
 _REMEDIES = {
-    "branch": "Compute both cases and choose with torch.where, or make this axis static.",
     "loop": "Use one batched operation in place of the loop, or make this axis static.",
     "size": "Use only + - * // % on the size that `x.shape` gives, or make the axis static.",
-    "value": "Keep the value in a tensor, not a Python or numpy number; choose with torch.where.",
+    "value": "Keep the value in a tensor, and not in a Python or numpy number.",
     "operator": "Write this step with other operators, or make the axis static.",
 }
 
@@ -27,22 +29,46 @@ class Suspect:
     kind: Literal["branch", "loop", "size", "value", "operator"]
     #: What happened, in words: "int(...) fixed a size at 2".
     assumption: str
-    #: Under dynamo, the sympy condition on the input sizes.
-    guard: Any = None
+    #: What was frozen, in terms of sizes. None if that could not be followed.
+    term: Term = dataclasses.field(default=None, compare=False)
+
+    @property
+    def is_equality(self) -> bool:
+        """Whether it is a guard of dynamo's that two things are equal."""
+        return isinstance(self.term, tuple) and self.term[0] == "equality"
 
     def finding(self, consequence: str, severity: Severity = "warning") -> Finding:
         message = f"in {self.site.function}, {self.assumption}; {consequence}"
-        advice = remedy(self.site, _REMEDIES["value" if self.source == "value" else self.kind])
+        if self.kind != "branch":
+            advice = _REMEDIES["value" if self.source == "value" else self.kind]
+        else:
+            advice = advice_on_branch(self.site) + (
+                f", or {_RANGE}." if self.source == "size" else "."
+            )
+        file, line, _ = self.site
         return Finding(
-            f"frozen-{self.source}", message, self.site.file, self.site.line, advice, severity
+            f"frozen-{self.source}", message, file, line, remedy(self.site, advice), severity
         )
+
+
+def one_a_line(suspects: Iterable[Suspect]) -> list[Suspect]:
+    firsts: dict[Site, Suspect] = {}
+    for suspect in suspects:
+        firsts.setdefault(suspect.site, suspect)
+    return list(firsts.values())
+
+
+def advice_on_branch(site: Site) -> str:
+    if chooses_between_alike(site):
+        return "Compute both cases and choose with torch.where"
+    return "Make one path right for every input"
 
 
 def remedy(site: Site, fallback: str) -> str:
     """The command that fixes the line, if a rule can, and otherwise what to do by hand."""
     from exportable import codemod
 
-    if "-packages" + os.sep in site.file:
+    if is_installed(site.file):
         return f"{fallback} To change a library's code for the export alone, use exportable.patch."
     source = "".join(linecache.getlines(site.file))
     for result in codemod.run({Path(site.file): source}, jobs=1):

@@ -1,20 +1,26 @@
 """Follow which tensors come from the inputs under the tracer, and see them leave for Python."""
 
+import contextlib
+import dis
 import enum
-import math
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Sequence
 from types import FrameType, FunctionType
 from typing import Any
 
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
+from exportable.arguments.trees import tensor_leaves
 from exportable.capture.export_call import current_export, sizes_now_vary
-from exportable.capture.sites import Site, site_of, users_site
+from exportable.capture.sites import Site, is_users, site_of, users_site
+from exportable.diagnosis import terms
+from exportable.diagnosis.size_terms import SizeTerms
 from exportable.diagnosis.statements import only_checks
 from exportable.diagnosis.suspects import Suspect
 from exportable.diagnosis.watch import Watch, direct_caller, is_trusted, operator_name
-from exportable.torch_internals import shares_memory
+from exportable.engine.found import attributes
+from exportable.torch_internals import shares_memory, untraced
 
 
 class Origin(enum.IntEnum):
@@ -37,7 +43,7 @@ _TESTS = {"__bool__", "__contains__", "allclose", "equal", "is_nonzero"}
 _COUNTS = {"__len__": "len(...)", "__iter__": "a loop", "unbind": "unbind"}
 _CONSTRUCTORS = {"as_tensor", "asarray", "new_tensor", "tensor"}
 _CONVERSIONS = {*_SPELLINGS, *_TESTS, *_COUNTS, *_CONSTRUCTORS}
-_COMPARISONS = {"eq", "ge", "gt", "le", "lt", "ne"}
+_COMPARE = dis.opmap["COMPARE_OP"]
 _SIZE_READS = {"shape", "size", "numel", "nelement", "stride"}
 # These take only the shape, dtype or device of their first argument, or of the others.
 _SHAPED_BY_FIRST = ("_like", "new_empty", "new_full", "new_ones", "new_tensor", "new_zeros", "new")
@@ -45,19 +51,37 @@ _SHAPED_BY_REST = {"expand_as", "reshape_as", "to", "type_as", "view_as"}
 
 
 class TracerWatch(Watch):
-    def __init__(self, example: Any) -> None:
-        super().__init__()
-        self._example = list(_tensors(example))
-        self._origins = WeakIdKeyDictionary()
-        #: Each size that was compared with a number, that number, and where.
-        self._thresholds: dict[tuple[float, float], Site] = {}
+    """`example` has the input tensors that the tracer is given."""
 
-    def start(self, inputs: Any) -> Any:
-        for tensor in _tensors(inputs):
-            # The tracer also makes a tensor of each flag and number in the example.
-            if tensor.dim() or any(shares_memory(tensor, given) for given in self._example):
-                self._origins[tensor] = Origin.VALUE
-        return self
+    def __init__(self, example: Sequence[torch.Tensor]) -> None:
+        super().__init__()
+        self._example = list(example)
+        self._origins = WeakIdKeyDictionary()
+        self._sizes = SizeTerms(self.readings)
+        self._graph: Any = None
+
+    @contextlib.contextmanager
+    def start(self, inputs: Any) -> Iterator[None]:
+        # The tracer also makes a tensor of each flag and number in the example.
+        tensors = [
+            tensor
+            for _, tensor in tensor_leaves(inputs)
+            if tensor.dim() or any(shares_memory(tensor, given) for given in self._example)
+        ]
+        for tensor in tensors:
+            self._origins[tensor] = Origin.VALUE
+        self._sizes.start(tensors, self._example)
+        with self:
+            yield
+        self.finished = True
+
+    def look_at(self, graph: Any) -> None:
+        self._graph = graph
+
+    def site_of_value(self, name: str) -> Site | None:
+        nodes = self._graph.nodes() if self._graph else ()
+        made = (n for n in nodes if any(value.debugName() == name for value in n.outputs()))
+        return next(map(traced_site, made), None)
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -72,6 +96,15 @@ class TracerWatch(Watch):
             if name in _CONVERSIONS and not is_trusted(frame):
                 self._suspect(name, origin, args, result, frame)
             self._spread(name, origin, args, result)
+        if origin is Origin.SIZE:
+            term = self._sizes.follow(name, args, kwargs, result, frame)
+            is_comparison = isinstance(term, tuple) and term[0] in terms.COMPARISONS
+            if (
+                is_comparison
+                and is_users(frame.f_code.co_filename)
+                and not only_checks(site_of(frame))
+            ):
+                self.followed.append(term)
         return result
 
     def _origin(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Origin:
@@ -92,16 +125,8 @@ class TracerWatch(Watch):
     def _spread(self, name: str, origin: Origin, args: tuple[Any, ...], result: Any) -> None:
         for tensor in _tensors(args[0] if name == "__setitem__" else result):
             self._origins[tensor] = origin
-            if origin is Origin.VALUE and tensor.dim() == 0 and tensor.dtype == torch.int64:
+            if origin is Origin.VALUE and _may_be_size(tensor):
                 sizes_now_vary()  # it may become a slice's end, or a length
-        if origin is Origin.SIZE and name.strip("_") in _COMPARISONS and len(args) == 2:
-            self._note_threshold(*args)
-
-    def _note_threshold(self, size: Any, limit: Any) -> None:
-        if isinstance(limit, (int, float)) and limit > 0 and size.dim() == 0:
-            frame = direct_caller()
-            if not is_trusted(frame) and not only_checks(site_of(frame)) and size.item() > 0:
-                self._thresholds.setdefault((size.item(), limit), site_of(frame))
 
     def _suspect(
         self, name: str, origin: Origin, args: tuple[Any, ...], result: Any, frame: FrameType
@@ -111,50 +136,51 @@ class TracerWatch(Watch):
             return
         source: Any = "value" if origin is Origin.VALUE else "size"
         noun = "a value of the input" if source == "value" else "a size"
+        data = args[name == "new_tensor"] if args else None
+        kind: Any = source
+        is_size = source == "size" and name not in _COUNTS
+        term = self._sizes.frozen(name, list(_tensors(data)), frame) if is_size else None
         if name in _COUNTS:
-            if current_export().dynamic:
-                count = result if name == "__len__" else _count(name, args, result)
-                text = f"{_COUNTS[name]} fixed a length at {count}"
-                kind: Any = "size" if name == "__len__" else "loop"
-                self.suspects.append(Suspect(site, "size", kind, text))
+            if not current_export().dynamic:
+                return
+            count = result if name == "__len__" else _count(name, args, result)
+            source, kind = "size", "size" if name == "__len__" else "loop"
+            text = f"{_COUNTS[name]} fixed a length at {count}"
+            term = self._sizes.length(args[0], args[1] if len(args) > 1 else 0, frame)
         elif name in _TESTS:
-            text = f"a condition on {noun} was fixed as {result}"
-            self.suspects.append(Suspect(site, source, "branch", text))
+            kind, text = "branch", f"a condition on {noun} was fixed as {result}"
         elif name in _CONSTRUCTORS:
-            data = args[name == "new_tensor"] if args else None
-            if isinstance(data, (list, tuple)) and any(
-                self._origins.get(x) for x in _tensors(data)
+            if not isinstance(data, (list, tuple)) or not any(
+                map(self._origins.get, _tensors(data))
             ):
-                text = f"{name}(...) of a list fixed {noun}{_at(result.tolist())}"
-                self.suspects.append(Suspect(site, source, source, text))
+                return
+            text = f"{name}(...) of a list fixed {noun}{_at(result.tolist())}"
         else:
             kind = "loop" if name == "__index__" and source == "size" else source
             text = f"{_SPELLINGS[name]} fixed {noun}{_at(result)}"
-            self.suspects.append(Suspect(site, source, kind, text))
-
-    def sizes_to_try(self, axes: Mapping[str, int]) -> Iterator[dict[str, int]]:
-        for size, limit in self._thresholds:
-            yield from _crossings(axes, limit / size)
-
-    def beyond(
-        self, axes: Mapping[str, int], affordable: Callable[[dict[str, int]], bool]
-    ) -> Iterator[Suspect]:
-        # A traced size may be a channel count. One that equals a dynamic axis is taken to vary.
-        sites = {
-            site
-            for (size, limit), site in self._thresholds.items()
-            if size in axes.values() and not any(map(affordable, _crossings(axes, limit / size)))
-        }
-        return (suspect for suspect in self.suspects if suspect.site in sites)
+        self.suspects.append(Suspect(site, source, kind, text, term))
+        if kind in ("size", "loop") and term is not None:
+            self.followed += [("gt", term, limit) for limit in _limits(frame)]
 
 
-def _crossings(axes: Mapping[str, int], factor: float) -> Iterator[dict[str, int]]:
-    """Sizes at and just past `factor` times the example's, some on the grid of strided models."""
-    rounded, past = (math.ceil, 1) if factor >= 1 else (math.floor, -1)
-    for names in ([*axes], *([name] for name in axes)):
-        for step in (1, 32):
-            yield {n: max(1, step * (rounded(axes[n] * factor / step) + past)) for n in names}
-        yield {n: max(1, round(axes[n] * factor)) for n in names}
+def _limits(frame: FrameType) -> list[float]:
+    """What the function may compare a size with, once that is a Python number that we can't see."""
+    code, owner = frame.f_code, frame.f_locals.get("self")
+    if not is_users(code.co_filename) or _COMPARE not in code.co_code[::2]:
+        return []
+    named = (attributes(owner).get(name) for name in code.co_names)
+    return [n for n in (*code.co_consts, *named) if isinstance(n, (int, float)) and n > 2]
+
+
+def _may_be_size(tensor: torch.Tensor) -> bool:
+    with untraced():
+        return tensor.dtype in (torch.int32, torch.int64) and tensor.shape in ((), (1,))
+
+
+def traced_site(node: Any) -> Site | None:
+    """The user's line that made a node of the tracer's graph, which keeps the Python stack."""
+    places = re.findall(r"^(.+)\((\d+)\): (\S+)$", node.sourceRange(), re.MULTILINE)
+    return next((Site(f, int(line), name) for f, line, name in places if is_users(f)), None)
 
 
 def _count(name: str, args: tuple[Any, ...], result: Any) -> int:

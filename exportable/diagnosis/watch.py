@@ -1,7 +1,6 @@
 """What the watches of both exporters share."""
 
-import os
-from collections.abc import Callable, Iterator, Mapping
+import contextlib
 from types import FrameType
 from typing import Any
 
@@ -10,6 +9,7 @@ import torch
 from exportable.capture.export_call import current_export, sizes_now_vary
 from exportable.capture.sites import Site, callers, is_ours, users_site
 from exportable.diagnosis.suspects import Suspect
+from exportable.diagnosis.terms import Reading, Term
 from exportable.torch_internals import tree_leaves
 
 # Operators whose output size depends on their input's values.
@@ -22,14 +22,13 @@ _RAGGED = {
     "unique",
     "unique_consecutive",
 }
-# The files that a call passes through on its way from the line that made it to a function mode.
-_PLUMBING = tuple(
-    os.path.join(*parts)
-    for parts in [
-        ("torch", "overrides.py"),
-        ("torch", "_tensor.py"),
-        ("exportable", "engine", "operators.py"),
-    ]
+_AUTOGRAD = ("backward", "grad", "register_hook", "retain_grad")
+# The modules that a call passes through on its way from the line that made it to a watch.
+_PLUMBING = (
+    "torch.overrides.",
+    "torch._tensor.",
+    "exportable.engine.operators.",
+    "exportable.diagnosis.",
 )
 
 
@@ -41,20 +40,28 @@ class Watch(torch.overrides.TorchFunctionMode):
         self.suspects: list[Suspect] = []
         #: For each operator's name, the first of the user's lines to run it.
         self.first_use: dict[str, Site] = {}
+        #: Conditions on sizes that were not frozen, and that the graph may choose by.
+        self.followed: list[Term] = []
+        #: The value in this trace of each size whose formula is unknown.
+        self.readings: dict[Reading, float] = {}
+        #: Whether the model's forward returned.
+        self.finished = False
 
-    def start(self, inputs: Any) -> Any:
+    def start(self, inputs: Any) -> contextlib.AbstractContextManager[Any]:
         """The context to run the model's forward in."""
         raise NotImplementedError
 
-    def sizes_to_try(self, axes: Mapping[str, int]) -> Iterator[dict[str, int]]:
-        """Sizes for the dynamic `axes` at which some suspect may come out differently."""
+    def look_at(self, graph: Any) -> None:
+        """Learn from the exporter's own graph, once that is finished."""
         raise NotImplementedError
 
-    def beyond(
-        self, axes: Mapping[str, int], affordable: Callable[[dict[str, int]], bool]
-    ) -> Iterator[Suspect]:
-        """The branches that are known to flip, but only at sizes that are not `affordable`."""
-        raise NotImplementedError
+    def site_of_value(self, name: str) -> Site | None:
+        """The line that made a value of the ONNX graph, if the graph itself does not say."""
+        return None
+
+    @property
+    def saw_autograd(self) -> bool:
+        return not self.first_use.keys().isdisjoint(_AUTOGRAD)
 
     def note(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if name not in self.first_use and (site := users_site()):
@@ -83,12 +90,10 @@ def _is_ragged(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool
 
 def direct_caller() -> FrameType:
     """The frame whose line called the operator that a watch is looking at."""
-    here = os.path.dirname(__file__)
     return next(
         frame
         for frame in callers()
-        if not frame.f_code.co_filename.endswith(_PLUMBING)
-        and not frame.f_code.co_filename.startswith(here)
+        if not f"{frame.f_globals.get('__name__')}.".startswith(_PLUMBING)
     )
 
 

@@ -53,7 +53,7 @@ def _digest(function: FunctionType) -> str:
     if _digests.get(function, (None,))[0] is not code:
         linecache.checkcache(code.co_filename)
         node = _definition(code, linecache.getlines(code.co_filename, function.__globals__))
-        _digests[function] = code, node and digest(node)
+        _digests[function] = code, None if node is None else digest(node)
     if (found := _digests[function][1]) is None:
         raise ValueError(f"the source of {functions.describe(function)} is not available")
     return found
@@ -80,7 +80,7 @@ def _definition(code: CodeType, lines: list[str]) -> ast.FunctionDef | None:
                     for node in ast.walk(ast.parse(text))
                     if isinstance(node, ast.FunctionDef)
                     and node.name == code.co_name
-                    and min(n.lineno for n in (node, *node.decorator_list)) == first
+                    and min([node.lineno, *(d.lineno for d in node.decorator_list)]) == first
                 ),
                 None,
             )

@@ -15,12 +15,12 @@ class OperatorMode(torch.overrides.TorchFunctionMode):
     def __init__(
         self,
         patches: dict[Any, list[Patch]],
-        record: Callable[[Patch], None],
+        run: Callable[[Patch, tuple[Any, ...], dict[str, Any]], Any],
         masked: tuple[str, ...] = (),
     ) -> None:
         super().__init__()
         self.patches = patches
-        self.record = record
+        self.run = run
         self.masked = masked
 
     def __torch_function__(
@@ -30,9 +30,8 @@ class OperatorMode(torch.overrides.TorchFunctionMode):
         key = func if func in self.patches else getattr(func, "overloadpacket", None)
         for patch in self.patches.get(key, ()):
             if patch.name not in self.masked and patch.wanted(current_export()):
-                with OperatorMode(self.patches, self.record, (*self.masked, patch.name)):
-                    result = patch.replacement(*args, **kwargs)
+                with OperatorMode(self.patches, self.run, (*self.masked, patch.name)):
+                    result = self.run(patch, args, kwargs)
                 if result is not NotImplemented:
-                    self.record(patch)
                     return result
         return func(*args, **kwargs)

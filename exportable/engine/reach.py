@@ -7,6 +7,7 @@ follows what the model computes, and not what else its class can do, such as `fr
 import collections
 import contextlib
 import functools
+import sys
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -14,7 +15,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from exportable.capture.sites import is_users
+from exportable.capture.sites import GENERATED, is_users
 from exportable.engine import found, functions
 from exportable.engine.trampoline import original_code
 
@@ -34,7 +35,7 @@ class Reach:
         #: Each module global, class attribute and cached method met: its owner and name.
         self.places: list[tuple[Any, str]] = []
         self._seen: dict[object, object] = {}
-        self._pending: list[object] = list(model.modules())[::-1]
+        self._pending: list[object] = [*reversed([*model.modules()])]
         self._named: set[str] = {*_CALLED}
         #: By name, the classes and instances' dictionaries with a member that nothing names yet.
         self._unnamed: dict[str, list[Any]] = collections.defaultdict(list)
@@ -102,7 +103,7 @@ class Reach:
 
     def _function(self, function: FunctionType) -> None:
         code = original_code(function)
-        if not self._first_time(function) or not is_users(code.co_filename):
+        if not self._first_time(function) or not _is_followed(code):
             return
         self.functions.append(function)
         names = dict.fromkeys(_names(code))
@@ -145,8 +146,13 @@ def is_users_object(value: object) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def is_users_class(cls: type) -> bool:
-    return any(
+    home = sys.modules.get(vars(cls).get("__module__", ""))
+    return (home is not None and _is_users_module(home)) or any(
         is_users(original_code(function).co_filename)
         for value in vars(cls).values()
         if (function := functions.redirectable(value)) is not None
     )
+
+
+def _is_followed(code: CodeType) -> bool:
+    return is_users(code.co_filename) or code.co_filename == GENERATED

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -28,6 +28,8 @@ from exportable.torch_internals import is_fake, tree_leaves
 
 #: Given the model's inputs, a context that is entered around its forward.
 Observer = Callable[[Any], contextlib.AbstractContextManager[Any]]
+#: Something of ours that a model ran in place of its own code.
+Change = Patch | Rewrite
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Options:
     bind: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     source_fixes: bool = True
     diagnose: bool = True
+    #: The functions whose source is left as it is.
+    unfixed: frozenset[FunctionType] = frozenset()
 
     @classmethod
     def checked(
@@ -54,6 +58,13 @@ class Options:
         if unknown := set(bind or ()) - {patch.name for patch in patches}:
             raise ValueError(f"bind names no selected patch: {', '.join(sorted(unknown))}")
         return cls(patches, target, dict(bind or {}), source_fixes, diagnose)
+
+    def without(self, changes: Collection[Change]) -> "Options":
+        return dataclasses.replace(
+            self,
+            patches=[patch for patch in self.patches if patch not in changes],
+            unfixed=self.unfixed.union(c.old for c in changes if isinstance(c, Rewrite)),
+        )
 
 
 def is_being_traced(inputs: Any) -> bool:
@@ -73,12 +84,16 @@ class Session:
         self._by_state = {id(vars(module)): module for module in model.modules()}
         self.reach = Reach(model)
         self._matches = Matches(model, self.reach, options.patches, options.bind, ledger.add)
-        self._operators = OperatorMode(self._matches.operators, self._record)
+        self._operators = OperatorMode(self._matches.operators, self._run)
         self._routes: dict[int, list[Route]] = {}
         self._rewrites: dict[int, Rewrite] = {}
         self._observer: Observer | None = None
         #: Parameters of the root's `forward` that get their own defaults, whatever is passed.
         self.defaulted: frozenset[str] = frozenset()
+        #: What the exporter gets in place of the root's output.
+        self.handed_over: Callable[[Any], Any] = lambda output: output
+        #: The patches and fixes that ran, or raised.
+        self.changes: dict[Change, None] = {}
         self._entered = False
         self._entry_key = 0
         self._receiver: object = None
@@ -114,7 +129,8 @@ class Session:
     def _source_fixes(self, call: ExportCall) -> list[Rewrite]:
         if not self.options.source_fixes or not self.reach.functions:
             return []
-        return discover(self.model, self.reach, call)
+        rewrites = discover(self.model, self.reach, call)
+        return [rewrite for rewrite in rewrites if rewrite.old not in self.options.unfixed]
 
     def claims(self, key: int, args: tuple[Any, ...]) -> bool:
         """Whether a call from outside is one into this session's model."""
@@ -183,7 +199,7 @@ class Session:
         try:
             self._entered = True
             with observed, self._operators:
-                return forward()
+                return self.handed_over(forward())
         finally:
             self._entered = False
 
@@ -192,11 +208,11 @@ class Session:
         for route in self._routes.get(key, ()):
             if route.patch.wanted(current_export()) and self._fits(route, args):
                 positional, keywords = _spelled_out(route.function, args, kwargs)
-                result = route.patch.replacement(*positional, **keywords)
+                result = self._run(route.patch, positional, keywords)
                 if result is not NotImplemented:
-                    self._record(route.patch)
                     return result
         if key in self._rewrites and not torch.compiler.is_dynamo_compiling():
+            self.changes[self._rewrites[key]] = None
             for finding in self._rewrites[key].findings:
                 self.ledger.add(finding)
             return self._rewrites[key].new(*args, **kwargs)
@@ -209,10 +225,18 @@ class Session:
             return id(self._self_in(args)) in self.members - route.overriding
         return bool(route.fits)
 
-    def _record(self, patch: Patch) -> None:
-        if not torch.compiler.is_dynamo_compiling() and not patch.quiet:
-            names = self.ledger.applied.patches
-            names += [patch.name] * (patch.name not in names)
+    def _run(self, patch: Patch, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Call a patch, and record that it took the call."""
+        if torch.compiler.is_dynamo_compiling():
+            return patch.replacement(*args, **kwargs)
+        result = None
+        try:
+            return (result := patch.replacement(*args, **kwargs))
+        finally:
+            if result is not NotImplemented:
+                self.changes[patch] = None
+                names = self.ledger.applied.patches
+                names += [patch.name] * (patch.name not in names and not patch.quiet)
 
 
 def _entry_point(model: nn.Module) -> tuple[FunctionType | None, object]:

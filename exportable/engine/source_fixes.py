@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 Place = tuple[str, str, int]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Rewrite:
     old: FunctionType
     new: FunctionType

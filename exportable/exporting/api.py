@@ -2,26 +2,31 @@
 
 import contextlib
 import dataclasses
-import functools
+import math
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
-from exportable import diagnosis
 from exportable.arguments import dynamic
+from exportable.arguments.call import Call, read_ours, unwrapped
 from exportable.arguments.example import Example
-from exportable.arguments.request import unwrapped
+from exportable.capture.sites import is_from_model
+from exportable.diagnosis import verdict
+from exportable.engine.registry import select
 from exportable.engine.session import Options
-from exportable.exporting import staging
-from exportable.exporting.context import patched
-from exportable.exporting.exporter_call import Call, quiet
+from exportable.engine.state import in_eval_mode
+from exportable.exporting import choice, pipeline, staging
 from exportable.findings import ExportError, Finding
 from exportable.verification import Report, runtimes
-from exportable.verification.audit import Audit, Sizes
+from exportable.verification.audit import Checks
 from exportable.verification.reference import Reference
+
+Sizes = Mapping[str, int]
 
 
 def verify(
@@ -38,12 +43,15 @@ def verify(
     tolerance: float | None = None,
     shapes: Sizes | Iterable[Sizes] | None = None,
     on_progress: Callable[[str], None] | None = None,
+    examples: Iterable[Any] = (),
+    strict: bool = False,
 ) -> Report:
     """Compare the graph at `path` with the unpatched `model` in eval mode.
 
     The trials are the example (`args` and `kwargs`), new values, and other sizes for each axis
-    that is dynamic in the graph. A wrong graph gives a report whose `ok` is False. An exception
-    means that the call is at fault: no such file, an example that does not fit, no such provider.
+    that is dynamic in the graph, within the ranges that its file states. A wrong graph gives a
+    report whose `ok` is False. An exception means that the call is at fault: no such file, an
+    example that does not fit, no such provider.
 
     Args:
         target: Where the graph will run: "onnxruntime", "cpu", "openvino" or "tensorrt".
@@ -55,23 +63,26 @@ def verify(
         tolerance: The error allowed, relative to the largest magnitude in each output: 1e-3.
         shapes: More sizes to try, by axis name: `[{"height": 720, "width": 1280}]`.
         on_progress: Called with a line of text at each step.
+        examples: More real inputs, each like `args`, or a dictionary of arguments by name.
+        strict: Raise `ExportError` for a wrong graph, and for any warning.
     """
     model = _bare(model)
+    checks = _checks(target, provider, opset_version, tolerance, shapes, on_progress)
     example = Example(model, args, kwargs)
-    audit = Audit(model, example, target, provider, opset_version, tolerance, shapes, on_progress)
-    audit.blame = functools.partial(diagnosis.blame, model)
-
-    def asked(inputs: Mapping[str, int], outputs: Sequence[str]) -> list[dynamic.Axis]:
-        if dynamic_shapes is not None:
-            return dynamic.from_dynamic_shapes(example, dynamic_shapes, model)
-        # The exporter drops an unused input, and its name with it.
-        dropped = len(example.tensors) > len(inputs)
-        axes = {k: v for k, v in (dynamic_axes or {}).items() if k in inputs or not dropped}
-        return dynamic.from_dynamic_axes(example, axes, inputs, outputs)
-
-    audit.asked = asked
-    with _in_eval_mode(model):
-        return audit.run(Path(path))
+    others = [example.another(model, given) for given in examples]
+    axes = None
+    if dynamic_shapes is not None:
+        axes = dynamic.from_dynamic_shapes(example, dynamic_shapes, model)
+    else:
+        checks = dataclasses.replace(checks, dynamic_axes=dynamic_axes)
+    # The model is traced to see its conditions on sizes. Our patches have none, and are quicker.
+    evidence = verdict.Evidence(Options(select(None, None), target, source_fixes=False))
+    notes = _make_lazy_weights(model, example)
+    with in_eval_mode(model):
+        call = Call(model, example, axes or None, others=others)
+        report = verdict.judge(call, Path(path), checks, evidence).report
+    report.findings += notes
+    return _strictly(report) if strict else report
 
 
 def export(
@@ -80,7 +91,7 @@ def export(
     path: str | os.PathLike[str],
     kwargs: Mapping[str, Any] | None = None,
     *,
-    dynamo: bool = True,
+    dynamo: choice.Choice = "auto",
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
     dynamic_axes: dynamic.DynamicAxes | None = None,
@@ -96,77 +107,74 @@ def export(
     tolerance: float | None = None,
     shapes: Sizes | Iterable[Sizes] | None = None,
     on_progress: Callable[[str], None] | None = None,
+    examples: Iterable[Any] = (),
+    keep_refused: str | os.PathLike[str] | None = None,
+    time_limit: float | None = 600,
     **options: Any,
 ) -> Report:
-    """Export `model` in eval mode inside `patched`, verify the graph, and write it to `path`.
+    """Export `model` in eval mode with its patches, verify the graph, and write it to `path`.
 
     If the graph is wrong, the report's `ok` is False and no file is written or changed. An
     exception from the exporter propagates. See `patched` and `verify` for their arguments;
     `options` go to `torch.onnx.export`.
 
     Args:
-        dynamo: False chooses the tracer.
+        dynamo: False chooses the tracer. "auto" tries one exporter, and if need be the other.
         input_names: One for each tensor in the example. By default, forward's parameters.
         output_names: By default, the keys of the dicts that the model returns, or "output".
-        dynamic_axes: `{input name: {axis: name}}`, under either exporter.
+        dynamic_axes: `{input name: {axis: label}}`, under either exporter. A label is a name, a
+            name with a range ("height=224..1024/14"), or a formula ("height/4", "past+new").
         dynamic_shapes: As for `torch.export.export`, under either exporter.
-        strict: Raise `ExportError` for a wrong graph, and for a warning from `patched`.
+        examples: More real inputs. Axes that differ between them become dynamic.
+        keep_refused: Where to write a graph that is refused, to look into it.
+        time_limit: The seconds after which "auto" gives up on the first exporter.
     """
-    model = _bare(model)
-    example = Example(model, args, kwargs)
-    audit = Audit(model, example, target, provider, opset_version, tolerance, shapes, on_progress)
-    only, skip = (names if names is None else _listed(names) for names in (only, skip))
+    model, destination = _bare(model), Path(path)
+    checks = _checks(target, provider, opset_version, tolerance, shapes, on_progress)
     patches = Options.checked(target, only, skip, bind, source_fixes)
-    audit.blame = functools.partial(diagnosis.blame, model, options=patches)
-    external_data = options.pop("external_data", None)
-    options |= {"opset_version": opset_version, "external_data": bool(external_data)}
-    destination = Path(path)
+    chosen = choice.named(dynamo, options)
+    if time_limit is not None and not 0 < time_limit < math.inf:
+        raise ValueError(f"time_limit must be a positive number of seconds, not {time_limit}")
+    if keep_refused is not None:
+        staging.check(keep_refused)
+        if Path(keep_refused).resolve() == destination.resolve():
+            raise ValueError(f"keep_refused must name another file than {destination}")
+    external_data = bool(options.pop("external_data", False))
+    keywords = {"verbose": False, **options, "external_data": external_data}
+    keywords |= {"input_names": input_names, "output_names": output_names}
+    keywords |= {"dynamic_axes": dynamic_axes, "dynamic_shapes": dynamic_shapes}
+    keywords |= {"opset_version": opset_version}
+    example = Example(model, args, kwargs)
+    others = [example.another(model, given) for given in examples]
 
-    def patching(root: nn.Module, more: Sequence[str] = (), strict: bool = False) -> Any:
-        bound = {name: f for name, f in (bind or {}).items() if name not in more}
-        return patched(
-            root,
-            target=target,
-            only=only,
-            skip=[*(skip or ()), *more],
-            strict=strict,
-            bind=bound,
-            source_fixes=source_fixes,
-            diagnose=False,
-        )
-
-    with staging.staged(destination) as staged, _in_eval_mode(model), quiet():
-        audit.progress("running the model")
-        output = _output(model, example)
-        call = Call(model, example, output, input_names, output_names, dynamic_axes, dynamic_shapes)
-        del output
-
-        def write(more: Sequence[str] = (), strict: bool = False) -> Any:
-            with patching(call.root, more, strict) as applied:
-                call.run(staged, dynamo, options)
-            staging.pack(staged, external_data)
-            return applied
-
-        audit.progress(f"exporting with {'dynamo' if dynamo else 'the tracer'}")
-        applied = write(strict=strict)
-        audit.asked = lambda inputs, outputs: call.axes
-        audit.input_names = call.input_names
-        audit.patching = functools.partial(patching, model)
-        report = audit.run(staged)
-        report.path = str(destination)
-        report.patches = list(applied.patches)
-        if audit.failure is not None:
-            _try_without_patches(audit, report, write, staged)
-        report.findings = list(dict.fromkeys([*report.findings, *applied.findings]))
-        if report.ok:
-            staging.publish(staged, destination)
+    with staging.staged(destination) as new_path, _quiet():
+        notes = _make_lazy_weights(model, example)
+        with in_eval_mode(model):
+            checks.progress("running the model")
+            call = read_ours(model, example, others, _output(model, example), keywords)
+            job = pipeline.Job(call, bool(chosen), checks, new_path, external_data)
+            if chosen is None:
+                outcome, chosen = choice.run(dataclasses.replace(job, seconds=time_limit), patches)
+            else:
+                outcome = pipeline.run(job, patches)
+        if outcome.error is not None:
+            for note in (f for f in outcome.findings if f.code == "exporter-chosen"):
+                outcome.error.add_note(f"exportable: {note}")
+                vars(outcome.error)["findings"] += (note,)
+            raise outcome.error
+        assert outcome.verdict is not None and outcome.path is not None
+        report = outcome.verdict.report
+        report.path, report.patches = str(destination), outcome.patches
+        report.findings = outcome.all_findings + notes
+        if report.ok and not (strict and _has_doubts(report)):
+            staging.publish(outcome.path, destination)
             return report
-    report.findings.append(
-        Finding("not-written", f"{destination} was not written", severity="note")
-    )
-    if strict:
-        raise ExportError(str(report), report.findings)
-    return report
+        message = f"{destination} was not written"
+        if keep_refused is not None:
+            staging.publish_as(outcome.path, Path(keep_refused))
+            message += f"; the refused graph is in {keep_refused}"
+    report.findings.append(Finding("not-written", message, severity="note"))
+    return _strictly(report) if strict else report
 
 
 def _bare(model: nn.Module) -> nn.Module:
@@ -175,51 +183,60 @@ def _bare(model: nn.Module) -> nn.Module:
     return unwrapped(model)
 
 
+def _checks(
+    target: str,
+    provider: str | None,
+    opset_version: int | None,
+    tolerance: float | None,
+    shapes: Sizes | Iterable[Sizes] | None,
+    on_progress: Callable[[str], None] | None,
+) -> Checks:
+    runtimes.require(target, provider)
+    if tolerance is not None and not 0 <= tolerance < math.inf:
+        raise ValueError(f"tolerance must be 0 or more, not {tolerance}")
+    extra: list[Any] = [shapes] if isinstance(shapes, Mapping) else list(shapes or ())
+    if not all(isinstance(sizes, Mapping) for sizes in extra):
+        raise TypeError('shapes takes sizes by axis name, such as [{"height": 96, "width": 128}]')
+    return Checks(target, provider, opset_version, tolerance, extra, on_progress)
+
+
+def _make_lazy_weights(model: nn.Module, example: Example) -> list[Finding]:
+    with _blaming_the_model():
+        return pipeline.make_lazy_weights(model, example)
+
+
 def _output(model: nn.Module, example: Example) -> Any:
-    try:
+    with _blaming_the_model():
         return Reference(model, example).call(example.values)
+
+
+@contextlib.contextmanager
+def _blaming_the_model() -> Iterator[None]:
+    """For an exception from inside a call of the model. One of our own passes as it is."""
+    try:
+        yield
     except Exception as error:
+        if not is_from_model(error):
+            raise
         cause = f"{type(error).__name__}: {runtimes.brief(error)}"
         raise ExportError(f"the model itself fails on the example: {cause}") from error
 
 
-def _try_without_patches(
-    audit: Audit, report: Report, write: Callable[[Sequence[str]], Any], staged: Path
-) -> None:
-    """Some patches run only in an export. Only another export can clear them, or convict them."""
-    verdict = next((f for f in report.findings if f.code == "exporter-at-fault"), None)
-    suspects = [name for name in report.patches if name not in audit.cleared]
-    if verdict is None or not suspects or audit.failure is None:
-        return
-    audit.progress(f"exporting again without {', '.join(suspects)}")
-    place, names = verdict.message.rpartition("the exporter")[0], " or ".join(suspects)
-    try:
-        write(suspects)
-        if audit.judge(staged).repeat(audit.failure).failed:
-            return
-    except Exception:
-        who = f"the exporter or patch {names} is at fault: the export fails without the patch"
-        changed = dataclasses.replace(verdict, message=place + who)
-    else:
-        changed = dataclasses.replace(
-            verdict,
-            code="patch-at-fault",
-            message=f"{place}patch {names} is at fault: the graph is right without it",
-            remedy=f"export with skip={suspects!r}, and report this to the patch's authors",
-        )
-    report.findings[report.findings.index(verdict)] = changed
+def _has_doubts(report: Report) -> bool:
+    return any(finding.severity != "note" for finding in report.findings)
 
 
-def _listed(names: str | Iterable[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+def _strictly(report: Report) -> Report:
+    if not report.ok or _has_doubts(report):
+        raise ExportError(str(report), report.findings)
+    return report
 
 
 @contextlib.contextmanager
-def _in_eval_mode(model: nn.Module) -> Iterator[None]:
-    flags = [(module, module.training) for module in model.modules()]
-    try:
-        model.eval()
+def _quiet() -> Iterator[None]:
+    """Hide the exporters' warnings whose questions the report answers."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", category=torch.jit.TracerWarning)
+        for text in ("You are using the legacy", "The feature will be removed", "# The axis name"):
+            warnings.filterwarnings("ignore", text)
         yield
-    finally:
-        for module, training in flags:
-            module.training = training

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from exportable.arguments.request import unwrapped
+from exportable.arguments.call import unwrapped
 from exportable.engine.applied import Applied, Ledger
 from exportable.engine.routing import assigned
 from exportable.engine.session import Options, Session

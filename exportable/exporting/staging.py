@@ -2,30 +2,70 @@
 
 import contextlib
 import os
+import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import onnx
+import onnx_ir as ir
 
+from exportable.codemod.files import write_atomically
 from exportable.passes import reading
+from exportable.verification import claims
 
 #: Protobuf cannot hold 2 GiB. The margin is for the nodes.
 _MOST_BYTES = 2**31 - 2**27
 
 
 @contextlib.contextmanager
-def staged(destination: Path) -> Iterator[Path]:
-    """A path of the same name, in a temporary folder on the same file system."""
-    if destination.is_dir():
-        raise IsADirectoryError(f"{destination} is a folder: name a file, such as model.onnx")
-    if not destination.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {destination}: no folder {destination.parent}")
-    with tempfile.TemporaryDirectory(prefix=".exportable-", dir=destination.parent) as folder:
-        yield Path(folder, destination.name)
+def staged(destination: Any) -> Iterator[Callable[[], Path | None]]:
+    """Yields a maker of paths with the name of `destination`, each in a new temporary folder.
+
+    `destination` is a path, an open file, or None for no file at all.
+    """
+    if destination is None:
+        yield lambda: None
+        return
+    file = check(destination) if _is_path(destination) else Path("model.onnx")
+    beside = file.parent if _is_replaceable(destination) else None
+    with tempfile.TemporaryDirectory(prefix=".exportable-", dir=beside) as folder:
+        yield lambda: Path(tempfile.mkdtemp(dir=folder), file.name)
 
 
-def pack(path: Path, external_data: bool | None) -> None:
+def check(destination: str | os.PathLike[str]) -> Path:
+    """Fail now, and not after a long export."""
+    file = Path(destination)
+    if file.is_dir():
+        raise IsADirectoryError(f"{file} is a folder: name a file, such as model.onnx")
+    if not file.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {file}: no folder {file.parent}")
+    return file
+
+
+def _is_path(destination: Any) -> bool:
+    return isinstance(destination, (str, os.PathLike))
+
+
+def _is_replaceable(destination: Any) -> bool:
+    """Whether a file can take its place, as it can't that of a pipe or a device."""
+    return _is_path(destination) and (
+        os.path.isfile(destination) or not os.path.exists(destination)
+    )
+
+
+def state_claim(path: Path | None, program: Any, claim: str) -> None:
+    """Put `claim` in the metadata of the file, and of dynamo's program if there is one."""
+    if program is not None:
+        program.model.metadata_props[claims.KEY] = claim
+    if path is not None:
+        entry = onnx.StringStringEntryProto(key=claims.KEY, value=claim)
+        with path.open("ab") as file:  # protobuf merges messages that follow one another
+            file.write(onnx.ModelProto(metadata_props=[entry]).SerializeToString())
+
+
+def pack(path: Path, external_data: bool) -> None:
     """Leave one file if it fits and `external_data` allows, else the graph and `NAME.data`.
 
     Past 2 GB the tracer writes one file for each tensor, under names that other graphs use too.
@@ -48,9 +88,34 @@ def pack(path: Path, external_data: bool | None) -> None:
         data.chmod(path.stat().st_mode)
 
 
-def publish(path: Path, destination: Path) -> None:
+def publish_as(path: Path, destination: Path) -> None:
+    """`publish` under another name, which the graph's data file must take too."""
+    with staged(destination) as new_path:
+        renamed = new_path()
+        assert renamed is not None
+        graph = reading.read(path)
+        data = f"{renamed.name}.data" if reading.external_files(graph) else None
+        ir.save(graph, renamed, format="protobuf", external_data=data)
+        publish(renamed, destination)
+
+
+def publish(path: Path, destination: Any) -> None:
     """Move the graph and its data into place. If that fails, the old pair is put back."""
+    if not _is_replaceable(destination):
+        with contextlib.ExitStack() as stack:
+            sink = (
+                stack.enter_context(open(destination, "wb"))
+                if _is_path(destination)
+                else destination
+            )
+            shutil.copyfileobj(stack.enter_context(path.open("rb")), sink)
+        return
+    destination = Path(destination)
     data, old_data = (p.with_name(f"{p.name}.data") for p in (path, destination))
+    for tensor_file in set(path.parent.iterdir()) - {path, data}:
+        os.replace(tensor_file, destination.with_name(tensor_file.name))
+    if destination.exists():
+        shutil.copymode(destination, path)
     backup = path.with_name(f"{path.name}.old")
     has_data = data.exists()
     try:
@@ -58,7 +123,11 @@ def publish(path: Path, destination: Path) -> None:
             if old_data.exists():
                 os.replace(old_data, backup)
             os.replace(data, old_data)
-        os.replace(path, destination)
+        if destination.is_symlink():
+            write_atomically(destination, path.read_bytes())
+            path.unlink()
+        else:
+            os.replace(path, destination)
     finally:
         if has_data and path.exists():
             if backup.exists():

@@ -8,18 +8,13 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from exportable.arguments.request import unwrapped
+from exportable.arguments.call import unwrapped
 from exportable.engine.applied import Ledger
 from exportable.engine.routing import thread
 from exportable.engine.session import Options, Session, is_being_traced
+from exportable.exporting.interception import TWIN_OPTIONS, Twin, intercept_for_twins, options_of
 
 M = TypeVar("M", bound=nn.Module)
-# Pickles hold this attribute's name, and the name and arguments of `blank_twin`.
-_OPTIONS = "_exportable_options"
-
-
-class Twin:
-    """Marks the subclasses that `twin_class` makes."""
 
 
 def convert(
@@ -47,7 +42,7 @@ def convert(
     }
     Options.checked(**settings)  # type: ignore[arg-type]
     twin = copy.deepcopy(model)
-    vars(adopt(unwrapped(twin)))[_OPTIONS] = settings
+    vars(adopt(unwrapped(twin)))[TWIN_OPTIONS] = settings
     return twin
 
 
@@ -57,12 +52,8 @@ def adopt(model: M) -> M:
     return model
 
 
-def options_of(twin: nn.Module) -> Options:
-    return Options.checked(**vars(twin).get(_OPTIONS, {}))
-
-
 def blank_twin(base: type[M]) -> M:
-    """An instance for pickle to fill."""
+    """An instance for pickle to fill. Pickles hold this name, and these arguments."""
     return object.__new__(twin_class(base))  # type: ignore[arg-type]
 
 
@@ -73,8 +64,6 @@ blank_twin.__module__ = "exportable.engine.twin"  # as every release stores it
 def twin_class(base: type[M]) -> type[M]:
     if issubclass(base, Twin):
         return base
-    from exportable.exporting.interception import intercept_for_twins
-
     intercept_for_twins()
 
     @functools.wraps(base.forward)

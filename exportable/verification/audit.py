@@ -1,176 +1,244 @@
-"""A whole verification: inspect the graph, run every trial, explain a failure, and report."""
+"""The trials of one graph over the sizes that it claims, and the report that they add up to."""
 
 import collections
 import dataclasses
-import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any
-
-import torch
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from exportable.arguments import dynamic
-from exportable.arguments.example import Example
-from exportable.findings import ExportError, Finding
+from exportable.arguments.call import Call
+from exportable.arguments.labels import Range
+from exportable.arguments.space import Place, Sizes
+from exportable.findings import ExportError, Finding, Severity
 from exportable.passes import reading
 from exportable.targets import TARGETS
-from exportable.verification import graphs, inspection, runtimes, tensorrt
+from exportable.verification import claims, graphs, inspection, runtimes, tensorrt
+from exportable.verification.cost import Cost
 from exportable.verification.judge import Judge
-from exportable.verification.localise import Patching, localise
 from exportable.verification.report import Report, Trial
 
-Sizes = Mapping[str, int]
-Inputs = tuple[tuple[Any, ...], dict[str, Any]]
 _BETTER_EXAMPLE = {
     "no-detections": "use trained weights and a picture that shows objects, or lower the threshold",
     "small-mismatch": "verify again with trained weights, or with a lower tolerance",
     "tied-scores": "verify again with trained weights",
 }
+#: A spatial size is degenerate if it is 1, or at most this and a quarter of the example's.
+_DEGENERATE = 32
+_SMALL_SIZES = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 
 
-@dataclasses.dataclass
-class Audit:
-    """The settings of a verification. `run` does it."""
+@dataclasses.dataclass(frozen=True)
+class Checks:
+    """How to judge a graph. See `verify` for the first fields."""
 
-    model: torch.nn.Module
-    example: Example
-    target: str
-    provider: str | None
-    opset_version: int | None
-    tolerance: float | None
-    shapes: Sizes | Iterable[Sizes] | None
-    on_progress: Callable[[str], None] | None
-    #: Given the example and the inputs of a failed trial, the lines that froze a size or a value.
-    blame: Callable[[Inputs, Inputs], list[Finding]] = lambda *_: []
-    #: The axes asked for, given the leaf of each graph input and the names of the outputs.
-    asked: Callable[[Mapping[str, int], Sequence[str]], list[dynamic.Axis]] = lambda *_: []
-    input_names: Sequence[str] | None = None
-    patching: Patching | None = None
-    #: After `run`: the smallest trial that failed, with its inputs.
-    failure: Trial | None = None
-    #: After a failed `run`: the patches that were seen to be right when run eagerly.
-    cleared: list[str] = dataclasses.field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        runtimes.require(self.target, self.provider)
-        if self.tolerance is not None and not 0 <= self.tolerance < math.inf:
-            raise ValueError(f"tolerance must be 0 or more, not {self.tolerance}")
-        self._extra: list[Any] = (
-            [self.shapes] if isinstance(self.shapes, Mapping) else list(self.shapes or ())
-        )
-        if not all(isinstance(sizes, Mapping) for sizes in self._extra):
-            raise TypeError(
-                'shapes takes sizes by axis name, such as [{"height": 96, "width": 128}]'
-            )
+    target: str = "onnxruntime"
+    provider: str | None = None
+    opset_version: int | None = None
+    tolerance: float | None = None
+    shapes: Sequence[Mapping[str, int]] = ()
+    on_progress: Callable[[str], None] | None = None
+    #: Axes that are expected, by the names of the graph's inputs.
+    dynamic_axes: dynamic.DynamicAxes | None = None
+    #: Spend little time: the checks of `patched`, which stop at the first fault.
+    quick: bool = False
 
     def progress(self, text: str) -> None:
         if self.on_progress is not None:
             self.on_progress(text)
 
-    def judge(self, path: Path) -> Judge:
-        return Judge(
-            self.model,
-            path,
-            self.example.args,
-            self.example.kwargs,
-            target=self.target,
-            provider=self.provider,
-            tolerance=self.tolerance,
-            input_names=self.input_names,
-        )
 
-    def run(self, path: Path) -> Report:
-        self.progress("loading the graph")
-        graph = reading.read(path)
-        report = Report(
-            str(path),
-            self.target,
-            opset=reading.opset(graph),
-            nodes=sum(node.op_type != "Constant" for node in reading.nodes(graph)),
-            inputs={port.name: port.shape or [] for port in graphs.inputs(graph)},
-            outputs={port.name: port.shape or [] for port in graphs.outputs(graph)},
-            findings=list(inspection.inspect_graph(graph, self.model, self.opset_version)),
+class Audit:
+    """Inspects `graph` at once. `load` it, `record` trials, and `finish` the `report`."""
+
+    judge: Judge
+    cost: Cost
+
+    def __init__(self, call: Call, graph: reading.Source, checks: Checks) -> None:
+        self.call, self.graph, self.checks = call, graph, checks
+        checks.progress("loading the graph")
+        model = reading.read(graph)
+        self.report = Report(
+            str(graph) if isinstance(graph, os.PathLike) else "",
+            checks.target,
+            opset=reading.opset(model),
+            nodes=sum(node.op_type != "Constant" for node in reading.nodes(model)),
+            inputs={port.name: port.shape or [] for port in graphs.inputs(model)},
+            outputs={port.name: port.shape or [] for port in graphs.outputs(model)},
         )
-        del graph
+        if not checks.quick:
+            self.report.findings += inspection.inspect_graph(
+                model, call.model, checks.opset_version
+            )
+        self._stated = claims.read(model)
+        #: The failed trial that is the easiest to look into, with its inputs.
+        self.failure: Trial | None = None
+        #: For each size whose range was narrowed, the trial at which the graph raised.
+        self.narrowed: dict[str, Trial] = {}
+
+    def load(self, apart: Collection[Place] = ()) -> None:
+        """Raises `UnusableGraph` if the graph does not load. For `apart`, see `Binding.declare`."""
+        call, checks, report = self.call, self.checks, self.report
+        is_for_engine = TARGETS[checks.target].builds_engine
         try:
-            judge = self.judge(path)
-        except graphs.UnusableGraph as error:
-            report.findings += error.findings
-            if TARGETS[self.target].builds_engine:
-                report.findings += tensorrt.check(path, {})
-            return report
+            self.judge = judge = Judge(
+                call.model,
+                self.graph,
+                call.example.args,
+                call.example.kwargs,
+                target=checks.target,
+                provider=checks.provider,
+                tolerance=checks.tolerance,
+                input_names=call.input_names,
+            )
+        except graphs.UnusableGraph:
+            report.findings += tensorrt.check(self.graph, {}) if is_for_engine else ()
+            raise
+        self.cost = Cost(judge, 2**22 if checks.quick else 2**24)
         report.runtime = judge.runtime.name
-        report.findings += self._apply_request(judge, list(report.outputs))
-        report.findings += self._about_target(judge, path)
-        report.trials = list(self._trials(judge))
-        report.findings += _unverified_axes(judge, report.trials)
-        report.findings += _doubts(report.trials)
-        if self.failure is not None:
-            report.findings += self._explain(judge, path, self.failure)
-        return report
+        report.findings += self._declare(apart)
+        self._extra = [judge.binding.resolve(sizes) for sizes in checks.shapes]
+        for reason in judge.runtime.passed_over:
+            report.findings.append(
+                Finding("provider", f"{reason}; the trials ran in {report.runtime}")
+            )
+        if is_for_engine:
+            report.findings += self._for_tensorrt()
 
-    def _apply_request(self, judge: Judge, outputs: Sequence[str]) -> list[Finding]:
-        """Keep the trials within the sizes asked for, and report axes that came out fixed."""
-        binding, findings = judge.binding, []
+    def _declare(self, apart: Collection[Place]) -> Iterator[Finding]:
+        """Keep the trials within the sizes claimed, and report axes that came out fixed."""
+        binding, example, outputs = self.judge.binding, self.call.example, list(self.report.outputs)
         inputs = {port.name: leaf for leaf, port in binding.ports.items()}
-        varying = {use[:2]: (name, use) for name, uses in binding.uses.items() for use in uses}
-        for axis in self.asked(inputs, outputs):
-            if axis[:2] in varying:
-                name, use = varying[axis[:2]]
-                low, high = ((limit - use.offset) / use.factor for limit in axis.limits)
-                before = judge.limits.get(name, (low, high))
-                judge.limits[name] = (max(low, before[0]), min(high, before[1]))
-            elif axis.required and (port := binding.ports.get(axis.leaf)) and port.shape:
+        # The exporter drops an unused input, and its name with it.
+        given = (self.checks.dynamic_axes or {}).items()
+        expected = {name: axes for name, axes in given if name in inputs or not binding.dropped}
+        asked = [
+            *dynamic.from_dynamic_axes(example, expected, inputs, outputs),
+            *(self.call.axes or ()),
+        ]
+        stated = dynamic.from_dynamic_axes(example, self._stated, inputs, outputs)
+        # The file's claim stands, but for the axes whose range the caller gives anew.
+        limited = [axis for axis in asked if axis.range != Range()]
+        binding.declare([*asked, *stated, *limited], apart)
+        for axis in asked:
+            port = binding.ports.get(axis.leaf)
+            if axis.required and port and port.shape and axis[:2] not in binding.space.formulas:
                 called = f" ({axis.name})" if axis.name else ""
                 message = (
                     f"axis {axis.dim}{called} of {port.name} was asked for as dynamic, "
                     f"and is fixed at {port.shape[axis.dim]} in the graph"
                 )
                 remedy = "exportable.patched names the line that fixes it; or leave the axis static"
-                findings.append(Finding("fixed-axis", message, remedy=remedy, severity="error"))
-        return findings
+                yield Finding("fixed-axis", message, remedy=remedy, severity="error")
 
-    def _about_target(self, judge: Judge, path: Path) -> Iterator[Finding]:
-        for reason in judge.runtime.passed_over:
-            yield Finding("provider", f"{reason}; the trials ran in {judge.runtime.name}")
-        if TARGETS[self.target].builds_engine:
-            self.progress("checking the graph for TensorRT")
-            yield from tensorrt.check(path, judge.binding.feed(self.example.values))
-            if runtimes.TENSORRT in judge.runtime.name:
-                message = "onnxruntime gives the nodes that TensorRT refuses to another provider"
-            else:
-                message = "TensorRT has not run this graph"
-            message += f"; it was checked against the documented limits of {tensorrt.VERSION}"
-            yield Finding("tensorrt-scope", message, severity="note")
+    def _for_tensorrt(self) -> Iterator[Finding]:
+        self.checks.progress("checking the graph for TensorRT")
+        yield from tensorrt.check(self.graph, self.judge.binding.feed(self.call.example.values))
+        if runtimes.TENSORRT in self.judge.runtime.name:
+            message = "onnxruntime gives the nodes that TensorRT refuses to another provider"
+        else:
+            message = "TensorRT has not run this graph"
+        message += f"; it was checked against the documented limits of {tensorrt.VERSION}"
+        yield Finding("tensorrt-scope", message, severity="note")
 
-    def _trials(self, judge: Judge) -> Iterator[Trial]:
-        extra = [judge.binding.resolve(sizes) for sizes in self._extra]
-        self.progress("comparing the graph with the model")
-        for count, trial in enumerate(itertools.chain(judge.run_plan(), map(judge.trial, extra))):
-            if trial.status == "rejected" and not count:
+    def named_trials(self) -> Iterator[Trial]:
+        """At the ends of the declared ranges, and at the sizes and examples that the user gave."""
+        yield from self._at_ends()
+        yield from map(self.judge.trial, self._extra)
+        for number, other in enumerate(self.call.others, 2):
+            shapes = {leaf: other.values[leaf].shape for leaf in other.tensors}
+            sizes = self.judge.binding.space.sizes_of(shapes)
+            trial = Trial(
+                "ok", f"example {number}", sizes=sizes, args=other.args, kwargs=other.kwargs
+            )
+            if (trial := self.judge.repeat(trial)).status == "rejected":
+                raise ExportError(f"the model itself fails on {trial.label}: {trial.detail}")
+            yield trial
+
+    def _at_ends(self) -> Iterator[Trial]:
+        space = self.judge.binding.space
+        ranges = {name: space.ranges[name] for name in space.sizes if name in space.declared}
+        least = {name: sizes.first for name, sizes in ranges.items()}
+        greatest = {name: sizes.last for name, sizes in ranges.items() if sizes.last}
+        # What the model has been seen to take stands in for a least size that nobody declared.
+        small = {name: min(self.accepted(name)) for name in space.sizes if name not in greatest}
+        alone = [{name: size} for name, size in (*least.items(), *greatest.items())]
+        for end in (*alone, least, greatest):
+            choices = (end, small | end, small | least | end)
+            sizes = next((s for s in choices if self.cost.allows(s)), None)
+            if sizes is not None:
+                yield from () if self.has_tried(sizes) else [self.judge.trial(sizes)]
+            elif len(end) == 1 and all(end.items() - extra.items() for extra in self._extra):
+                ((name, size),) = end.items()
+                message = f"{name}={size}, the end of its range, is too large to try here"
+                remedy = f"to try it anyway, pass shapes=[{end!r}] or --also-at {name}={size}"
+                severity: Severity = "note" if self.checks.quick else "warning"
+                finding = Finding("untried-size", message, remedy=remedy, severity=severity)
+                self.report.findings.append(finding)
+
+    def accepted(self, name: str) -> set[int]:
+        """The values of a size at which the graph was right."""
+        right = {trial.sizes[name] for trial in self.report.trials if trial.status == "ok"}
+        return right | {self.judge.axes[name]}
+
+    def has_tried(self, sizes: Sizes) -> bool:
+        whole = self.judge.axes | sizes
+        return any(trial.sizes == whole for trial in self.report.trials)
+
+    def record(self, trials: Iterable[Trial]) -> Iterator[Trial]:
+        """Run `trials` one by one, and add each to the report."""
+        for trial in trials:
+            if trial.status == "rejected" and not self.report.trials:
                 raise ExportError(f"the model itself fails on the example: {trial.detail}")
-            self.progress(f"{trial.status} at {trial.label}")
-            # The example says most. After it, the smallest inputs are the quickest to look into.
-            if trial.failed and (self.failure is None or _rank(trial) < _rank(self.failure)):
-                self.failure = trial
-            yield trial.without_inputs()
+            self.checks.progress(f"{trial.status} at {trial.label}")
+            for kept in self._narrow(trial) if trial.status == "error" else [trial]:
+                # The example says most. After it, the smallest inputs are quickest to look into.
+                if kept.failed and (self.failure is None or _rank(kept) < _rank(self.failure)):
+                    self.failure = kept
+                self.report.trials.append(kept.without_inputs())
+                yield kept
 
-    def _explain(self, judge: Judge, path: Path, trial: Trial) -> Iterator[Finding]:
-        self.progress(f"looking for the cause at {trial.label}")
-        code = "mismatch" if trial.status == "wrong" else "run-error"
-        yield Finding(code, str(trial), severity="error")
-        example = (self.example.args, self.example.kwargs)
-        searches: list[Callable[[], Iterable[Finding]]] = [
-            lambda: [localise(judge, path, trial, self.patching, self.cleared)],
-            lambda: self.blame(example, (trial.args, trial.kwargs)),
+    def _narrow(self, trial: Trial) -> list[Trial]:
+        """The trials that stand for one at which the graph raised: itself, unless it is degenerate.
+
+        Then the claim is narrowed, to start at the next size at which the graph is right.
+        """
+        space = self.judge.binding.space
+        limits = {name: max(min(size // 4, _DEGENERATE), 1) for name, size in space.sizes.items()}
+        thin = [
+            name
+            for name, size in trial.sizes.items()
+            if size <= limits[name] and size < space.sizes[name] and self._may_narrow(name)
         ]
-        for search in searches:
-            try:
-                yield from search()
-            except Exception as error:  # the verdict stands without its explanation
-                message = f"a search for the cause failed: {runtimes.brief(error)}"
-                yield Finding("cause-unknown", message, severity="note")
+        if not thin or trial.sizes in self._extra or trial.label.startswith("example"):
+            return [trial]
+        lowest, highest = max(trial.sizes[n] for n in thin), 2 * min(limits[n] for n in thin)
+        usual = min(space.sizes[name] for name in thin)
+        for size in [*(n for n in _SMALL_SIZES if lowest < n <= highest and n < usual), usual]:
+            again = self.judge.trial(trial.sizes | dict.fromkeys(thin, size))
+            if again.status == "ok":
+                for name in thin:
+                    space.ranges[name] &= Range(least=size)
+                    self.narrowed.setdefault(name, trial)
+                return [again]
+            if again.status == "wrong" or (again.status == "error" and 2 * size > highest):
+                break
+        return [trial]
+
+    def _may_narrow(self, name: str) -> bool:
+        """Whether `name` is a spatial size, and not a batch or a length, of which 1 is usual."""
+        space, values = self.judge.binding.space, self.call.example.values
+        places = space.places(name)
+        is_spatial = all(dim >= (1 if values[leaf].ndim > 3 else 2) for leaf, dim in places)
+        return is_spatial and name not in space.declared
+
+    def finish(self) -> None:
+        """Add what only all the trials together can say."""
+        report = self.report
+        report.claim = self.judge.binding.space.claim()
+        if not self.checks.quick:
+            report.findings += _unverified_axes(self.judge, report.trials)
+            report.findings += _doubts(report.trials)
 
 
 def _rank(trial: Trial) -> tuple[int, int]:

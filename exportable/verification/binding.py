@@ -2,28 +2,21 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 
+from exportable.arguments.dynamic import Axis
 from exportable.arguments.example import Example, is_number, to_array
+from exportable.arguments.labels import Formula
+from exportable.arguments.space import Place, Space
 from exportable.findings import ExportError
 from exportable.verification.graphs import Port
 
 _MOST_BINDINGS = 12
-_DERIVED = re.compile(r"(?:(\d+)\*)?([A-Za-z_]\w*)(?: ([+-] \d+))?")
 _GENERATED = re.compile(r"|[su]\d+|unk__\d+|.*_dynamic_axes_\d+")
-
-
-class Use(NamedTuple):
-    """Axis `dim` of leaf `leaf` has the size `factor * size + offset`."""
-
-    leaf: int
-    dim: int
-    factor: int = 1
-    offset: int = 0
 
 
 class Binding:
@@ -34,57 +27,66 @@ class Binding:
         self.ports = dict(zip(leaves, ports, strict=True))
         #: The tensors that the exporter left out of the graph.
         self.dropped = [leaf for leaf in example.tensors if leaf not in self.ports]
-        #: Each dynamic axis's size in the example.
-        self.axes: dict[str, int] = {}
-        self.uses: dict[str, list[Use]] = {}
-        #: The graph's name for an axis: ours, which is more readable if the exporter made it up.
-        self.aliases: dict[str, str] = {}
-        for leaf, port in self.ports.items():
-            if leaf in example.tensors:
-                sizes = example.values[leaf].shape
-                for dim, (size, declared) in enumerate(zip(sizes, port.shape or (), strict=False)):
-                    if isinstance(declared, str):
-                        self._add(declared, size, Use(leaf, dim), f"{port.name}.shape[{dim}]")
+        self.declare(())
 
-    def _add(self, declared: str, size: int, use: Use, by_position: str) -> None:
-        if derived := _DERIVED.fullmatch(declared):
-            factor, offset = int(derived[1] or 1), int((derived[3] or "0").replace(" ", ""))
-            if factor and (size - offset) % factor == 0:
-                declared, size = derived[2], (size - offset) // factor
-                use = use._replace(factor=factor, offset=offset)
-        name = self.aliases.get(declared, declared)
-        if _GENERATED.fullmatch(name):
-            name = by_position if (use.factor, use.offset) == (1, 0) else declared
-        if self.axes.get(name, size) != size:  # one name on two sizes cannot mean "equal"
-            name = by_position
-        if declared:
-            self.aliases.setdefault(declared, name)
-        self.axes[name] = size
-        self.uses.setdefault(name, []).append(use)
+    def declare(self, asked: Iterable[Axis], apart: Collection[Place] = ()) -> None:
+        """Set `space` to the graph's dynamic axes, with the names and ranges of those `asked`.
+
+        The graph may give one name to two axes that the user told apart, or that are `apart`.
+        """
+        known = {axis[:2]: axis for axis in asked}
+        in_graph = {
+            (leaf, dim): text
+            for leaf, port in self.ports.items()
+            if leaf in self.example.tensors
+            for dim, text in enumerate((port.shape or ())[: self.example.values[leaf].ndim])
+            if isinstance(text, str)
+        }
+        formulas = map(Formula, in_graph.values())
+        derived_from = {name for f in formulas if not f.is_name for name in f.names}
+        #: The graph's name for an axis: ours, which is more readable if the exporter made it up.
+        self._aliases: dict[str, str] = {}
+        for place, text in in_graph.items():
+            if text and place in known and (name := known[place].name):
+                self._aliases.setdefault(text, name)
+        axes = []
+        for (leaf, dim), text in in_graph.items():
+            axis, own = (
+                known.get((leaf, dim), Axis(leaf, dim)),
+                f"{self.ports[leaf].name}.shape[{dim}]",
+            )
+            usual = own if _GENERATED.fullmatch(text) and text not in derived_from else text
+            usual = self._aliases.setdefault(text, usual) if text else usual
+            axes.append(axis._replace(name=axis.name or (own if (leaf, dim) in apart else usual)))
+        self.space = Space(self.example, axes)
+
+    @property
+    def axes(self) -> dict[str, int]:
+        """Each named size, as it is in the example."""
+        return self.space.sizes
 
     def resolve(self, sizes: Mapping[str, int]) -> dict[str, int]:
-        """The size of every axis, given those that differ from the example's."""
+        """Every named size, given those that differ from the example's."""
         resolved = dict(self.axes)
-        for name, size in sizes.items():
-            if self.aliases.get(name, name) not in self.axes:
+        for given, size in sizes.items():
+            name = given if given in self.axes else self._aliases.get(given)
+            if name not in self.axes:
                 known = ", ".join(self.axes) or "none"
-                raise ValueError(f"the graph has no dynamic axis {name!r}; it has: {known}")
+                raise ValueError(f"the graph has no dynamic axis {given!r}; it has: {known}")
             if not isinstance(size, int) or size < 0:
-                raise ValueError(f"the size of {name} must be a whole number, not {size!r}")
-            resolved[self.aliases.get(name, name)] = size
+                raise ValueError(f"the size of {given} must be a whole number, not {size!r}")
+            resolved[name] = size
         return resolved
 
     def shapes(self, sizes: Mapping[str, int], *, follow: bool = False) -> dict[int, list[int]]:
         """Each tensor's shape. With `follow`, dropped inputs keep up with axes of equal size."""
-        before = {leaf: list(self.example.values[leaf].shape) for leaf in self.example.tensors}
-        shapes = {leaf: list(shape) for leaf, shape in before.items()}
+        before, shapes = self.space.shapes({}), self.space.shapes(sizes)
         moves: dict[Any, int] = {}
-        for name, size in sizes.items():
-            for leaf, dim, factor, offset in self.uses[name]:
-                old = before[leaf][dim]
-                shapes[leaf][dim] = moves[dim, old] = max(factor * size + offset, 0)
-                if shapes[leaf][dim] != old:
-                    moves[old] = shapes[leaf][dim]
+        for leaf, dim in self.space.formulas:
+            old = before[leaf][dim]
+            moves[dim, old] = shapes[leaf][dim]
+            if shapes[leaf][dim] != old:
+                moves[old] = shapes[leaf][dim]
         for leaf in self.dropped if follow else ():
             shapes[leaf] = [moves.get((d, n), moves.get(n, n)) for d, n in enumerate(before[leaf])]
         return shapes

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from exportable.arguments.example import Leaf, names_for
+from exportable.arguments.example import names_for
+from exportable.arguments.trees import Leaf
 from exportable.verification import numbers
 from exportable.verification.detections import Detections, find_detections
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from exportable.arguments.example import Leaf
+from exportable.arguments.trees import Leaf
 from exportable.verification.numbers import distance, is_real, scale
 
 

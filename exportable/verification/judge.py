@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from exportable.arguments.example import Example, Leaf
+from exportable.arguments.example import Example, values_in
+from exportable.arguments.trees import Leaf
 from exportable.passes import reading
-from exportable.torch_internals import tree_leaves
 from exportable.verification import graphs, inspection, runtimes, values
 from exportable.verification.binding import Binding, bindings
 from exportable.verification.compare import Comparison
@@ -50,8 +50,6 @@ class Judge:
         self.tolerance = TOLERANCE if tolerance is None else tolerance
         self.example = Example(model, args, kwargs)
         self.reference = Reference(model, self.example)
-        #: The least and the greatest size that the plan may give an axis.
-        self.limits: dict[str, tuple[float, float]] = {}
         self._usual_error: float | None = None
 
         loaded = reading.read(graph)
@@ -84,7 +82,7 @@ class Judge:
             yield self._judge(label, self.axes, self._inputs(self.axes, gain))
 
     def at_shapes(self) -> Iterator[Trial]:
-        return iter(Plan(self.binding, self.trial, self.limits))
+        return iter(Plan(self.binding.space, self.trial))
 
     def trial(self, sizes: Mapping[str, int]) -> Trial:
         """A trial on new values, with `sizes` for the axes that it names."""
@@ -94,7 +92,7 @@ class Judge:
 
     def repeat(self, trial: Trial) -> Trial:
         """A trial on the very inputs of `trial`, which may come from another judge."""
-        return self._judge(trial.label, trial.sizes, [tree_leaves((trial.args, trial.kwargs))])
+        return self._judge(trial.label, trial.sizes, [values_in(trial.args, trial.kwargs)])
 
     def _matches_with(self, binding: Binding) -> bool:
         self.binding = binding

@@ -14,7 +14,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from exportable.arguments.example import to_array
+from exportable.arguments.example import to_array, values_in
 from exportable.capture.sites import is_users
 from exportable.findings import Finding
 from exportable.passes import reading
@@ -126,7 +126,7 @@ def localise(
     `patching` is None if the patches are not known. Those that prove right are added to `cleared`.
     """
     model = judge.reference.model
-    values = tree_leaves((trial.args, trial.kwargs))
+    values = values_in(trial.args, trial.kwargs)
     expected = judge.reference.run(values)
 
     def wrong_when_patched(skip: Sequence[str] = ()) -> tuple[bool, list[str]]:

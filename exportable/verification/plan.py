@@ -1,12 +1,10 @@
 """Which sizes to try: a few for each axis, found by asking the model what it accepts."""
 
-import math
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator
 
-from exportable.verification.binding import Binding
+from exportable.arguments.space import Sizes, Space
 from exportable.verification.report import Trial
 
-Sizes = dict[str, int]
 _KINDS = ("least", "smaller", "larger", "odd")
 _STEPS = (2, 4, 8, 16, 32, 64)
 #: Inputs may grow to this many elements, or to twice the example's if that is more.
@@ -16,22 +14,16 @@ _ROOM = 2**20
 class Plan:
     """An iterable of trials at other shapes. `attempt` runs one."""
 
-    def __init__(
-        self,
-        binding: Binding,
-        attempt: Callable[[Sizes], Trial],
-        limits: Mapping[str, tuple[float, float]],
-    ) -> None:
-        self.binding = binding
+    def __init__(self, space: Space, attempt: Callable[[Sizes], Trial]) -> None:
+        self.space = space
         self.attempt = attempt
-        self.limits = limits
-        self.elements = self._count(binding.axes)
-        self.outcomes: dict[tuple[int, ...], bool] = {tuple(binding.axes.values()): True}
+        self.elements = space.elements({})
+        self.outcomes: dict[tuple[int, ...], bool] = {tuple(space.sizes.values()): True}
         #: For each axis, the size of each kind that the model accepted.
-        self.accepted: dict[str, Sizes] = {name: {} for name in binding.axes}
+        self.accepted: dict[str, Sizes] = {name: {} for name in space.sizes}
 
     def __iter__(self) -> Iterator[Trial]:
-        for name in self.binding.axes:
+        for name in self.space.sizes:
             if not self.accepted[name]:
                 yield from self._vary(name)
         varied = [name for name, found in self.accepted.items() if found]
@@ -39,13 +31,15 @@ class Plan:
             for kinds in (("larger", "odd"), ("odd", "smaller"), ("smaller", "least")):
                 yield from self._try(self._together(varied, kinds))
         elif not varied and len(self.accepted) > 1:
-            yield from self._try({name: 2 * size for name, size in self.binding.axes.items()})
+            yield from self._try({name: 2 * size for name, size in self.space.sizes.items()})
 
     def _vary(self, name: str) -> Iterator[Trial]:
         groups, step = self._groups(name), 1
         for kind in _KINDS:
-            for size, unit in _candidates(kind, self.binding.axes[name], self.elements):
-                if unit < step:
+            allowed, usual = self.space.ranges[name], self.space.sizes[name]
+            for count, unit in _candidates(kind, usual // allowed.multiple, self.elements):
+                size = allowed.nearest(count * allowed.multiple)
+                if unit < step or size == usual:
                     continue
                 if group := (yield from self._first_accepted(groups, size)):
                     for member in group:
@@ -66,7 +60,7 @@ class Plan:
 
     def _try(self, changes: Sizes) -> Generator[Trial, None, bool]:
         """Run a trial unless it has been run, or is too large. Says whether the model took it."""
-        sizes = self.binding.axes | changes
+        sizes = self.space.sizes | changes
         key = tuple(sizes.values())
         if key not in self.outcomes:
             if not self._allowed(changes):
@@ -78,12 +72,12 @@ class Plan:
 
     def _groups(self, name: str) -> list[list[str]]:
         """The axis alone, then with the axes that the model may need to be equal to it."""
-        axes, uses = self.binding.axes, self.binding.uses
+        axes = self.space.sizes
+        leaf, dim = ({n: self.space.places(n)[0][i] for n in axes} for i in (0, 1))
         equal = [other for other in axes if other != name and axes[other] == axes[name]]
-        first = uses[name][0]
-        elsewhere = [other for other in equal if uses[other][0].leaf != first.leaf]
-        aligned = [other for other in elsewhere if uses[other][0].dim == first.dim]
-        spatial = [other for other in equal if first.dim and uses[other][0].dim]
+        elsewhere = [other for other in equal if leaf[other] != leaf[name]]
+        aligned = [other for other in elsewhere if dim[other] == dim[name]]
+        spatial = [other for other in equal if dim[name] and dim[other]]
         groups = dict.fromkeys((name, *more) for more in ([], aligned, elsewhere, spatial))
         return [list(group) for group in groups]
 
@@ -92,7 +86,8 @@ class Plan:
 
         def pick(name: str, wanted: tuple[str, ...]) -> int:
             found = self.accepted[name]
-            return next((found[kind] for kind in wanted if kind in found), self.binding.axes[name])
+            size = next((found[kind] for kind in wanted if kind in found), self.space.sizes[name])
+            return self.space.ranges[name].nearest(size)  # the range may have narrowed since
 
         sizes = {name: pick(name, kinds) for name in names}
         for name in reversed(names):
@@ -102,14 +97,9 @@ class Plan:
         return sizes
 
     def _allowed(self, changes: Sizes) -> bool:
-        for name, size in changes.items():
-            low, high = self.limits.get(name, (0, math.inf))
-            if not low <= size <= high:
-                return False
-        return self._count(self.binding.axes | changes) <= max(2 * self.elements, _ROOM)
-
-    def _count(self, sizes: Sizes) -> int:
-        return sum(math.prod(shape) for shape in self.binding.shapes(sizes).values())
+        return changes in self.space and self.space.elements(changes) <= max(
+            2 * self.elements, _ROOM
+        )
 
 
 def _candidates(kind: str, size: int, elements: int) -> list[tuple[int, int]]:

@@ -10,7 +10,9 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
-from exportable.arguments.example import Example, Leaf, copied, is_number, leaves, to_array
+from exportable.arguments import trees
+from exportable.arguments.example import Example, copied, is_number, to_array
+from exportable.arguments.trees import Leaf, leaves
 from exportable.torch_internals import tree_map
 
 Context = contextlib.AbstractContextManager[Any]
@@ -55,7 +57,7 @@ class Reference:
             self.model.eval()
             stack.enter_context(within or contextlib.nullcontext())
             # An output may be a buffer, which is about to be restored.
-            return tree_map(lambda y: copied([y])[0], self.model(*args, **kwargs))
+            return trees.mapped(trees.copied, self.model(*args, **kwargs))
 
     def run(self, values: Sequence[Any], within: Context | None = None, **how: Any) -> list[Leaf]:
         """`call`, flattened to the tensors and numbers, with each tensor as an array."""

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from exportable.arguments.example import Leaf
+from exportable.arguments.trees import Leaf
 from exportable.verification.reference import Reference
 
 #: How close, relative to their size, two values must be to count as tied. One pair of runs each.

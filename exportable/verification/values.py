@@ -8,17 +8,7 @@ from collections.abc import Sequence
 
 import torch
 
-
-def stretched(example: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
-    """The example's own values at another shape, by nearest neighbour."""
-    x = example.detach()
-    if not x.numel():
-        return x.new_zeros(tuple(shape))
-    for dim, size in enumerate(shape):
-        if size != x.shape[dim]:
-            index = torch.arange(size, device=x.device) * x.shape[dim] // max(size, 1)
-            x = x.index_select(dim, index)
-    return x
+from exportable.arguments.example import stretched
 
 
 def cautious(example: torch.Tensor, shape: Sequence[int], smallest: int | None) -> torch.Tensor:

@@ -1,0 +1,213 @@
+"""The one verdict on a graph, for `patched`, `export` and `verify`. Only the effort differs."""
+
+import dataclasses
+import functools
+import itertools
+import math
+import time
+from collections.abc import Iterator
+
+from exportable.arguments.call import Call
+from exportable.arguments.example import values_in
+from exportable.arguments.space import Place
+from exportable.diagnosis import terms
+from exportable.diagnosis.assumptions import Assumptions
+from exportable.diagnosis.dynamo_watch import DynamoWatch
+from exportable.diagnosis.failure import at_node, forward_site
+from exportable.diagnosis.replay import first_difference, retrace
+from exportable.diagnosis.suspects import Suspect, one_a_line
+from exportable.diagnosis.watch import Watch
+from exportable.engine.session import Options
+from exportable.findings import Finding, Severity
+from exportable.passes import reading
+from exportable.verification import Report, Trial, claims, graphs, runtimes
+from exportable.verification.audit import Audit, Checks
+from exportable.verification.localise import localise
+
+# Some faults leave no suspect, so `patched` tries a model this small in any case, for a while.
+_SMALL_WEIGHTS = 20_000_000
+_SMALL_INPUTS = 500_000
+_LEAST_SECONDS = 2.0
+_BY_HAND = "Find the module at fault with exportable.verify(model, path, args)."
+
+
+@dataclasses.dataclass(frozen=True)
+class Evidence:
+    """What is known of how a graph was made. For a graph from elsewhere, there is no `watch`."""
+
+    options: Options
+    watch: Watch | None = None
+    #: How long the export took.
+    seconds: float = 0
+    #: Whether it was traced on other sizes than the example's.
+    widened: bool = False
+
+
+@dataclasses.dataclass
+class Verdict:
+    report: Report
+    #: The value for `claims.KEY`. Empty if the graph has no dynamic axis, or could not be run.
+    claim: str = ""
+    #: Whether the graph does not load, or is wrong at the example itself.
+    is_broken: bool = False
+
+
+def judge(call: Call, graph: reading.Source, checks: Checks, evidence: Evidence) -> Verdict:
+    """With `checks.quick`, a graph that can't be run here gets a warning, and no exception."""
+    if checks.quick and not call.keywords.get("export_params", True):
+        return _unchecked(call, evidence, "it has no weights", "note")
+    try:
+        return _Judging(Audit(call, graph, checks), evidence).run()
+    except Exception as error:
+        if not checks.quick:
+            raise
+        return _unchecked(call, evidence, runtimes.brief(error), "warning")
+
+
+def _unchecked(call: Call, evidence: Evidence, why: str, severity: Severity) -> Verdict:
+    watch = evidence.watch
+    suspects = one_a_line(s for s in (watch.suspects if watch else ()) if s.kind != "operator")
+    findings = [s.finding(f"whether that matters is unchecked: {why}") for s in suspects]
+    other = Finding(
+        "unchecked", f"the graph was not compared with the model: {why}", severity=severity
+    )
+    shapes = [call.example.values[leaf].shape for leaf in call.example.tensors]
+    broken = watch.broken_by(shapes) if evidence.widened and isinstance(watch, DynamoWatch) else []
+    return Verdict(
+        Report(findings=findings or [other]), is_broken=any(s.kind != "operator" for s in broken)
+    )
+
+
+def is_small(call: Call) -> bool:
+    weights = sum(parameter.numel() for parameter in call.model.parameters())
+    elements = sum(call.example.values[leaf].numel() for leaf in call.example.tensors)
+    return elements <= _SMALL_INPUTS and weights <= _SMALL_WEIGHTS
+
+
+class _Judging:
+    def __init__(self, audit: Audit, evidence: Evidence) -> None:
+        self._audit, self._evidence = audit, evidence
+        self._call, self._quick = audit.call, audit.checks.quick
+        self._retrace = functools.partial(retrace, audit.call, evidence.options)
+        self._suspects = evidence.watch.suspects if evidence.watch else []
+
+    def run(self) -> Verdict:
+        audit, report = self._audit, self._audit.report
+        try:
+            audit.load(self._merged_axes())
+        except graphs.UnusableGraph as error:
+            watch = self._evidence.watch
+            report.findings += [
+                at_node(f, audit.graph, self._call.model, watch) for f in error.findings
+            ]
+            return Verdict(report, is_broken=True)
+        report.findings = [self._with_line(finding) for finding in report.findings]
+        audit.checks.progress("comparing the graph with the model")
+        for trial in audit.record(self._trials()):
+            if trial.failed and self._quick:
+                break
+        audit.finish()
+        binding = audit.judge.binding
+        verdict = Verdict(report, claims.stated(binding) if binding.axes else "")
+        report.findings += itertools.starmap(self._narrowing, audit.narrowed.items())
+        if audit.failure is not None:
+            verdict.is_broken = report.trials[0].failed
+            report.findings.append(self._explain(audit.failure))
+        told = {(finding.file, finding.line) for finding in report.findings}
+        frozen = one_a_line(
+            s for s in self._suspects if s.source == "value" and s.site[:2] not in told
+        )
+        report.findings += [s.finding("the graph keeps that for every input") for s in frozen]
+        return verdict
+
+    def _trials(self) -> Iterator[Trial]:
+        """The example is always tried. `patched` goes on for as long as it has reason to."""
+        audit, judge = self._audit, self._audit.judge
+        at_example = judge.at_example()
+        yield next(at_example)
+        if not self._quick:
+            yield from itertools.chain(at_example, judge.at_shapes(), audit.named_trials())
+        elif not self._evidence.options.diagnose or any(
+            s.source == "value" for s in self._suspects
+        ):
+            return
+        if audit.failure is not None or not (judge.axes or self._quick):
+            return
+        watch = self._evidence.watch or self._retrace(self._call.example.values)
+        assumptions = Assumptions(audit, watch, self._retrace)
+        usual = itertools.chain(judge.at_shapes(), at_example, audit.named_trials())
+        trials = itertools.chain(usual if self._quick else (), assumptions.trials())
+        deadline = time.thread_time() + self._allowance(assumptions)
+        while time.thread_time() < deadline and (trial := next(trials, None)):
+            yield trial
+            if trial.failed and audit.failure is not None:
+                return
+        audit.report.findings += assumptions.untried()
+
+    def _allowance(self, assumptions: Assumptions) -> float:
+        evidence, space = self._evidence, self._audit.judge.binding.space
+        if not self._quick or evidence.widened or space.declared or assumptions.may_break():
+            return math.inf
+        return max(_LEAST_SECONDS, evidence.seconds / 10) if is_small(self._call) else 0
+
+    def _merged_axes(self) -> set[Place]:
+        """Axes that dynamo took for one, because Python found them equal in the example."""
+        pairs = (s.term[1:] for s in self._suspects if s.is_equality and s.kind != "operator")
+        same = (pair for pair in pairs if all(isinstance(term, terms.Input) for term in pair))
+        return {(self._call.example.tensors[x.index], x.dim) for pair in same for x in pair}
+
+    def _with_line(self, finding: Finding) -> Finding:
+        """The finding that an axis came out fixed, at the line that fixed it."""
+        fixing = (s for s in self._suspects if s.is_equality and isinstance(s.term[1], terms.Input))
+        if finding.code != "fixed-axis" or (suspect := next(fixing, None)) is None:
+            return finding
+        return dataclasses.replace(suspect.finding(finding.message, "error"), code=finding.code)
+
+    def _culprit(self, trial: Trial) -> Suspect | None:
+        """The first line that froze something about the example which is not true of `trial`."""
+        watch, values = self._evidence.watch, values_in(trial.args, trial.kwargs)
+        if isinstance(watch, DynamoWatch):
+            broken = watch.broken_by([values[leaf].shape for leaf in self._call.example.tensors])
+            return next(iter(broken), None)
+        if watch is not None and not watch.suspects:
+            return None
+        # Of a graph from elsewhere, assume the stock exporter, which freezes the most.
+        options = self._evidence.options if watch else Options((), source_fixes=False)
+        before = retrace(self._call, options, self._call.example.values)
+        found = before.suspects and first_difference(before, retrace(self._call, options, values))
+        is_example = trial.label == self._audit.report.trials[0].label
+        frozen = (s for s in self._suspects if s.source == "value" and not is_example)
+        return found or next(frozen, None)
+
+    def _explain(self, trial: Trial) -> Finding:
+        """One finding for the fault, with its line."""
+        verb = "is wrong" if trial.status == "wrong" else "fails"
+        what = f"the graph {verb} at {trial.label}: {trial.detail}"
+        if culprit := self._culprit(trial):
+            return culprit.finding(what, "error")
+        audit, model = self._audit, self._call.model
+        file, line, _ = forward_site(model) or (None, None, None)
+        if self._quick:
+            finding = Finding("wrong-graph", what, file, line, _BY_HAND, "error")
+            return at_node(finding, audit.graph, model, self._evidence.watch)
+        audit.checks.progress(f"looking for the cause at {trial.label}")
+        try:
+            place = localise(audit.judge, audit.graph, trial, None, [])
+        except Exception as error:  # the verdict stands without its explanation
+            message = f"{what}; a search for the cause failed: {runtimes.brief(error)}"
+            code = "mismatch" if trial.status == "wrong" else "run-error"
+            return Finding(code, message, file, line, severity="error")
+        finding = dataclasses.replace(place, message=f"{what}; {place.message}")
+        return at_node(finding, audit.graph, model, self._evidence.watch)
+
+    def _narrowing(self, name: str, trial: Trial) -> Finding:
+        sizes = self._audit.judge.binding.space.ranges[name]
+        what = f"the graph claims only {name}={sizes}, as it fails at {trial.label}: {trial.detail}"
+        culprit = self._culprit(trial)
+        file, line, _ = (culprit.site if culprit else forward_site(self._call.model)) or (None,) * 3
+        message = f"in {culprit.site.function}, {culprit.assumption}; {what}" if culprit else what
+        remedy = f"If you never feed it less, declare {name}={sizes}."
+        # A model may take a map one pixel high only because tensors of other sizes broadcast there.
+        is_accident = culprit is not None and culprit.kind == "operator" and trial.sizes[name] == 1
+        severity: Severity = "note" if self._quick and is_accident else "warning"
+        return Finding("narrowed-claim", message, file, line, remedy, severity)
