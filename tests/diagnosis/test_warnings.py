@@ -9,7 +9,8 @@ import torch
 from torch import nn
 
 import exportable
-from exportable.diagnosis import blame, probe
+from exportable.diagnosis import verdict
+from exportable.verification.judge import Judge
 from support import SEQUENCE, Apply, export
 
 STOCK = {"only": [], "source_fixes": False}
@@ -126,12 +127,12 @@ def test_what_cannot_vary_gets_no_warning(exporter, tmp_path):
     assert run(integer, "tracer", tmp_path, dynamic={0: "batch"}, strict=True).findings == []
 
 
-def test_a_large_model_is_run_only_if_there_is_a_suspect(tmp_path, monkeypatch):
-    monkeypatch.setattr(probe, "_SMALL_INPUTS", 0)
+def test_a_large_model_is_run_at_other_sizes_only_if_there_is_a_suspect(tmp_path, monkeypatch):
+    monkeypatch.setattr(verdict, "_SMALL_INPUTS", 0)
     with pytest.warns(exportable.ExportWarning, match=at(integer)):
         run(integer, "tracer", tmp_path)
-    monkeypatch.setattr(probe.Probe, "_load", lambda self: pytest.fail("the graph was loaded"))
-    run(torch.relu, "tracer", tmp_path)
+    monkeypatch.setattr(Judge, "trial", lambda *_: pytest.fail("another size was tried"))
+    assert run(torch.relu, "tracer", tmp_path).findings == []
 
 
 def test_without_a_runtime_suspects_are_told_as_unchecked(tmp_path, monkeypatch):
@@ -163,11 +164,10 @@ def test_tracer_warnings_point_at_the_users_line(tmp_path):
     assert places == {(__file__, line_of(item))}
 
 
-def test_blame_finds_the_line_that_differs_between_two_inputs():
-    example, failing = ((torch.ones(2, n, 4),) for n in (6, 200))
-    (finding,) = blame(Apply(branch), (example, None), (failing, None))
-    assert finding.line == line_of(branch)
-    assert blame(Apply(branch), (example, None), (example, None)) == []
+def test_verify_finds_the_line_that_differs_between_two_inputs(stock):
+    model, x = Apply(branch), torch.ones(2, 6, 4)
+    report = exportable.verify(model, stock(model, (x,), SEQUENCE), x)
+    assert [f.line for f in report.findings if f.severity == "error"] == [line_of(branch)]
 
 
 def test_a_patch_can_report_at_the_users_line(registry):

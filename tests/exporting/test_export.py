@@ -100,7 +100,9 @@ def test_default_names(path):
 
 def test_a_dynamic_batch_from_an_example_of_one(path):
     model = nn.Sequential(nn.Conv1d(2, 2, 1), nn.Flatten(), nn.Linear(6, 2))
-    report = exportable.export(model, torch.randn(1, 2, 3), path, dynamic_axes={"input": BATCH})
+    report = exportable.export(
+        model, torch.randn(1, 2, 3), path, dynamo=True, dynamic_axes={"input": BATCH}
+    )
     assert report.ok and {1, 2} < {trial.sizes["batch"] for trial in report.trials}
 
 
@@ -113,7 +115,7 @@ def test_a_failure_leaves_existing_files_alone(path):
     assert not report.ok and "was not written" in str(report)
     with pytest.raises(ExportError, match="wrong at batch=1") as caught:
         exportable.export(Frozen(), x, path, dynamic_axes={"x": BATCH}, strict=True, **options)
-    assert "mismatch" in {finding.code for finding in caught.value.findings}
+    assert [f.code for f in caught.value.findings if f.severity == "error"] == ["frozen-size"]
     with pytest.raises(torch.onnx.OnnxExporterError):
         exportable.export(Apply(torch.special.i0e), x, path, **options)
 
@@ -122,7 +124,8 @@ def test_a_failure_leaves_existing_files_alone(path):
 
 
 def test_an_opset_that_dynamo_does_not_reach_is_a_failure(path, codes):
-    report = exportable.export(nn.LayerNorm(3), torch.randn(2, 3), path, opset_version=11)
+    model, x = nn.LayerNorm(3), torch.randn(2, 3)
+    report = exportable.export(model, x, path, opset_version=11, dynamo=True)
     assert codes(report) == {"opset"} and not path.exists()
 
 
@@ -201,9 +204,8 @@ def test_a_faulty_patch_is_named_even_if_it_runs_only_in_the_export(path, faulty
     model, x = faulty_patch(when=when), torch.randn(2, 3)
     report = exportable.export(model, x, path, dynamo=False)
     [verdict] = [f for f in report.findings if f.code.endswith("at-fault")]
-    assert report.patches == ["test.faulty", "test.sound"]
-    assert "first diverges in module 1 (Double); patch test.faulty is at fault" in verdict.message
-    assert exportable.export(model, x, path, dynamo=False, skip="test.faulty").ok
+    assert report.ok and report.patches == ["test.sound"]
+    assert verdict.message.startswith("patch test.faulty is at fault, and was left out")
 
 
 def test_sound_patches_are_cleared(path, faulty_patch):
@@ -213,7 +215,7 @@ def test_sound_patches_are_cleared(path, faulty_patch):
         model, torch.randn(2, 3), path, dynamo=False, dynamic_axes={"input": BATCH}
     )
     assert report.patches == ["test.sound"]
-    assert "module 1 (Frozen); the exporter is at fault" in str(report)
+    assert "module 1 (Frozen)" in str(report) and "at fault" not in str(report)
 
 
 def test_the_reference_is_unpatched_even_inside_patched(path, faulty_patch):

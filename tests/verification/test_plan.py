@@ -152,8 +152,11 @@ def test_new_values_show_a_frozen_one(stock, function, make):
 
 
 def test_extra_shapes_reach_a_fault_that_the_plan_does_not(stock):
-    model, x = Apply(lambda x: x * (2 if x.shape[0] == 77 else 1)), torch.randn(2, 3)
-    path = stock(model, (x,), BATCH)
+    model, x = (
+        Apply(lambda x: x * (1 + (torch.arange(x.shape[0]) == 76))[:, None]),
+        torch.randn(2, 3),
+    )
+    path = stock(Apply(lambda x: x * 1), (x,), BATCH)
     assert exportable.verify(model, path, (x,)).ok
     assert "wrong at batch=77" in str(exportable.verify(model, path, x, shapes=[{"batch": 77}]))
     with pytest.raises(ValueError, match="no dynamic axis 'rows'; it has: batch"):

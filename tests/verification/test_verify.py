@@ -165,17 +165,27 @@ def test_the_first_module_that_diverges_is_named(stock, exporter, model, place, 
         x = torch.randn(4, 2, 6, 6)
     path = stock(randomized(model), (x,), dynamo=exporter == "dynamo", **options)
     report = exportable.verify(model, path, (x,))
-    found = finding(report, "exporter-at-fault")
-    assert f"first diverges in {place}" in found.message
-    assert (found.file, found.line) == (__file__, inspect.getsourcelines(owner.forward)[1])
+    [found] = [f for f in report.findings if f.severity == "error"]
+    lines, start = inspect.getsourcelines(owner.forward)
+    assert f"first diverges in {place}" in found.message and "at fault" not in found.message
+    assert found.file == __file__ and "x.shape[0]" in lines[found.line - start]
+
+
+def test_with_no_line_of_the_users_at_fault_the_export_is(stock):
+    model, x = randomized(Net(Scale())), torch.randn(2, 2, 6, 6)
+    path = stock(model, (x,))
+    model.blocks[0][0] = Fold()
+    [found] = [f for f in exportable.verify(model, path, x).findings if f.severity == "error"]
+    assert found.code == "exporter-at-fault" and "module blocks.0.0 (Fold)" in found.message
+    assert (found.file, found.line) == (__file__, inspect.getsourcelines(Fold.forward)[1])
 
 
 def test_a_runtime_error_names_its_module_and_the_line_that_froze_the_size(stock):
     model, x = Net(Fold()), torch.randn(2, 2, 6, 6)
     report = exportable.verify(model, stock(model, (x,), BATCH), (x,))
-    assert finding(report, "run-error").message.startswith("fails at batch=1: ")
-    assert "module blocks.0.0 (Fold)" in finding(report, "exporter-at-fault").message
-    assert inspect.getsourcelines(Fold.forward)[1] + 1 in {f.line for f in report.findings}
+    [found] = [f for f in report.findings if f.severity == "error"]
+    assert "fails at batch=1: " in found.message and "module blocks.0.0 (Fold)" in found.message
+    assert found.line == inspect.getsourcelines(Fold.forward)[1] + 1
 
 
 def test_a_report_survives_json(stock):
