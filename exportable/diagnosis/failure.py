@@ -55,11 +55,12 @@ _CAUSES = {
 
 def explain(error: BaseException, model: nn.Module, watch: Watch) -> Finding:
     chain = list(_chain(error))
-    known = (_CAUSES.get(kind.__name__) for link in chain for kind in type(link).__mro__)
-    cause = next(filter(None, known), None)
-    node = _node_in_hand(chain)
+    kinds = [kind.__name__ for link in chain for kind in type(link).__mro__]
+    cause = next(filter(None, map(_CAUSES.get, kinds)), None)
+    is_in_capture = "TorchExportError" in kinds
+    node = None if is_in_capture else _node_in_hand(chain)
     site = _raised_at(chain) or (node and _made_at(node, watch))
-    if site is None and node is None and watch.finished and (site := _fixed_at(watch)):
+    if site is None and is_in_capture and watch.finished and (site := _fixed_at(watch)):
         cause = _FIXED_SIZE  # found out only when the whole of forward has run
     what, advice = cause or (_OURS if is_raised_by_us(error) else _UNKNOWN)
     if site is None:
