@@ -35,14 +35,11 @@ def is_scripted_when_traced(function: object) -> bool:
     return hasattr(function, "__script_if_tracing_wrapper")
 
 
-def scripted_as(counterpart: str | Callable[..., Any]) -> Callable[[_F], _F]:
-    """Let TorchScript compile a call of the function as one of an operator, or of a function."""
+def scripted_as(operator: str) -> Callable[[_F], _F]:
+    """Let TorchScript compile a call of the function as one of an operator, such as `aten::len`."""
 
     def register(function: _F) -> _F:
-        if isinstance(counterpart, str):
-            torch.jit._builtins._register_builtin(function, counterpart)
-        else:
-            function.__prepare_scriptable__ = lambda: counterpart  # type: ignore[attr-defined]
+        torch.jit._builtins._register_builtin(function, operator)
         return function
 
     return register
@@ -125,16 +122,6 @@ def paused() -> Iterator[None]:
     state = _bindings._get_tracing_state()
     try:
         _bindings._set_tracing_state(None)
-        yield
-    finally:
-        _bindings._set_tracing_state(state)
-
-
-@contextlib.contextmanager
-def trace_kept() -> Iterator[None]:
-    """Let the trace go on after an operator has raised, which switches the tracer off."""
-    state = _bindings._get_tracing_state()
-    try:
         yield
     finally:
         _bindings._set_tracing_state(state)

@@ -77,10 +77,11 @@ def fix_module(
 def _compatible(offers: list[tuple[Rule, Problem]]) -> list[tuple[Rule, Problem]]:
     """What clashes with an earlier fix is left out, to be found again in the next pass."""
     chosen, edits = [], list[Edit]()
-    for rule, problem in offers:
-        if not any(a.touches(b) for a in problem.edits for b in edits):
+    for rule, problem in sorted(offers, key=lambda offer: offer[1].bypasses is None):
+        claimed = [*problem.edits, *filter(None, [problem.bypasses])]
+        if not any(a.touches(b) for a in claimed for b in edits):
             chosen.append((rule, problem))
-            edits += problem.edits
+            edits += claimed
     return chosen
 
 

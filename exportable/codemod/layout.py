@@ -65,11 +65,11 @@ def rescued_comments(module: Module, edits: Sequence[Edit]) -> list[Edit]:
 
 def tidied(original: Source, fixed: Source) -> Source:
     """`fixed`, with the lines that differ from the original's made neat."""
-    old = {original.line(n).strip() for n in range(1, len(original.starts) + 1)}
-    widths = (len(original.line(n)) for n in range(1, len(original.starts) + 1))
+    old = {original.line(n) for n in range(1, len(original.starts) + 1)}
+    widths = map(len, old)
     limit = max([_NARROWEST, *(width for width in widths if width <= _WIDEST)])
     for step in (_unbracketed, _wrapped):
-        changed = {n for n in range(1, len(fixed.starts) + 1) if fixed.line(n).strip() not in old}
+        changed = {n for n in range(1, len(fixed.starts) + 1) if fixed.line(n) not in old}
         rows: dict[int, list[_Token]] = {}
         for token in _tokens(fixed.text):
             if (row := fixed.line_at(token.start)) in changed:
@@ -165,7 +165,10 @@ def _lines(
     a, b = max(pairs, key=lambda p: tokens[p[1]].end - tokens[p[0]].start, default=(0, 0))
     head, tail = text[tokens[0].start : tokens[a].end], text[tokens[b].start : tokens[-1].end]
     opening = None if bracketed else _STATEMENT.match(whole.lstrip())
-    if opening and (not b or len(tail) > 2 or len(indent + head) > limit or tail.endswith(":")):
+    loose = any(t.text in ("if", "and", "or") and t.depth == level for t in tokens)
+    if opening and (
+        loose or not b or " " in tail or tail.endswith(":") or len(indent + head) > limit
+    ):
         first = next(i for i, t in enumerate(tokens) if t.start - tokens[0].start >= opening.end())
         stops = (":", ",") if opening[1] not in (None, "return") else ()
         ends = (

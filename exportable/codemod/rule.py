@@ -37,6 +37,8 @@ class Problem:
     in_memory: bool | None = None
     #: Too uncertain to report, though the edits do no harm.
     silent: bool = False
+    #: Code that the edits leave as it is, but that no trace runs any more, and so needs no fixes.
+    bypasses: Edit | None = None
 
     @property
     def safety(self) -> Safety | None:

@@ -115,7 +115,8 @@ class File:
     def _import(self, name: str) -> str:
         package, _, last = name.rpartition(".")
         alias = f"_{last}" if self.in_memory else last
-        while alias in self.identifiers:
+        # By way of `import *`, or in an `__init__.py`, it could hide a module of the project.
+        while alias in self.identifiers or (package and self.names.has_module(alias)):
             alias = f"export_{alias}" if package and alias == last else f"{alias}_"
         statement = f"from {package} import {last}" if package else f"import {last}"
         self.imports[alias] = statement if alias == last else f"{statement} as {alias}"

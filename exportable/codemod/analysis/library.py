@@ -172,7 +172,7 @@ def method(
 def _tensor_operator(name: str, args: list[Value]) -> Value:
     if name in words.RETURN_SETTINGS or name.startswith("is_"):
         return OTHER
-    tensor = derived(Kind.TENSOR, *args, mask=name in words.RETURN_MASKS)
+    tensor = derived(Kind.TENSOR, *args, mask=name in words.RETURN_MASKS or name in ("all", "any"))
     if name in words.RETURN_RAGGED:
         tensor = tensor._replace(ragged=tensor.data)
     if name.endswith("_like"):
@@ -196,7 +196,7 @@ def _is_scalar_function(name: str, args: list[Value]) -> bool:
 
 
 def _contents(tensor: Value) -> Value:
-    return derived(Kind.NUMBER, tensor)
+    return derived(Kind.NUMBER, tensor, type="bool" if tensor.mask else None)
 
 
 def _as_number(value: Value) -> Value:

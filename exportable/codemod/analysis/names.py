@@ -51,6 +51,9 @@ class Names:
         self._known: dict[tuple[Any, str], Value] = {}
         self._lineages: dict[Class, list[Class]] = {}
 
+    def has_module(self, name: str) -> bool:
+        return bool(self._paths.get(name))
+
     def lookup(self, scope: Scope, name: str) -> Value:
         """What `name` means in `scope`, for a name that is not one of its own variables."""
         while scope.outer and name not in scope.names:

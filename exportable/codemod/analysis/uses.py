@@ -43,7 +43,7 @@ class Uses:
 
 def uses(facts: Facts, node: ast.AST) -> Uses:
     """The uses of an expression's value, or of what an assignment's target is given."""
-    search = _Search(facts)
+    search = _Search(facts, facts.value(node).type == "bool")
     if isinstance(getattr(node, "ctx", None), ast.Store):
         search.bound(facts, node)
     else:
@@ -70,7 +70,8 @@ def only_complains(body: list[ast.stmt]) -> bool:
 
 
 class _Search:
-    def __init__(self, home: Facts) -> None:
+    def __init__(self, home: Facts, of_truth: bool) -> None:
+        self.of_truth = of_truth
         self.home = home
         self.found = Uses()
         self.seen: set[ast.AST] = set()
@@ -94,8 +95,10 @@ class _Search:
         match parent := facts.parents.get(node):
             case ast.BinOp() | ast.Compare():
                 result = facts.value(parent)
-                if value.type == "bool" and _counts(parent):
+                if self.of_truth and _counts(parent) and not result.tensorlike:
                     self.end(safe=False)  # True + True is 2 in Python, and True in torch
+                elif is_negative_power(facts, parent):
+                    self.end(safe=False)
                 elif result.tensorlike:
                     self.end(graph=True)
                 elif isinstance(parent, ast.Compare) and isinstance(
@@ -108,6 +111,8 @@ class _Search:
                     self.follow(facts, parent)
                 else:
                     self.end(safe=False)
+            case ast.Slice() | ast.UnaryOp(op=ast.USub() | ast.Invert()) if self.of_truth:
+                self.end(safe=False)
             case ast.IfExp() | ast.While() if node is parent.test:
                 self.end()
             case ast.If():
@@ -237,7 +242,7 @@ class _Search:
         last = plain or last
         value = facts.value(node)
         receiver = call.func.value if isinstance(call.func, ast.Attribute) and not name else None
-        if last in words.MESSAGES or name == "builtins.len":
+        if last in words.MESSAGES or (name == "builtins.len" and value.kind is Kind.SEQUENCE):
             return
         if callees := facts.callees.get(call):
             for callee, filled in callees:
@@ -274,6 +279,14 @@ class _Search:
             self.end(allowed and (value.item or value).type != "float", graph=True)
         else:
             self.end(safe=False)
+
+
+def is_negative_power(facts: Facts, node: ast.AST) -> bool:
+    """Whether this may be an int to a negative int: a float in Python, and 0 in torch."""
+    if not (isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow)):
+        return False
+    base, power = facts.value(node.left), facts.value(node.right)
+    return base.integral and power.integral and not power.nonnegative
 
 
 def _counts(node: ast.BinOp | ast.Compare) -> bool:

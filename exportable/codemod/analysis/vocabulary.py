@@ -46,6 +46,10 @@ RETURN_A_TENSOR = (ELEMENTWISE | REDUCTIONS | RETURN_MASKS) | _words("""
 """)
 #: The result shares no memory with an argument.
 COPIES = (ELEMENTWISE | REDUCTIONS) - {"contiguous", "detach", "float"} | {"cat", "repeat", "stack"}
+VIEWS = _words("""
+    chunk contiguous detach expand flatten float narrow permute reshape split squeeze t to transpose
+    unsqueeze view
+""")
 RANDOM = re.compile(
     r"rand(om|n|int|perm)?(_like|_)?|\w*dropout\w*|(bernoulli|multinomial|\w*normal|poisson)_?"
     r"|(cauchy|exponential|geometric|orthogonal|\w*uniform)_|gumbel_softmax|r?sample|manual_seed"

@@ -13,10 +13,9 @@ from typing import NamedTuple
 from exportable.codemod import blocks
 from exportable.codemod.analysis import proofs
 from exportable.codemod.analysis.facts import UNBOUND
-from exportable.codemod.analysis.names import LAYER
 from exportable.codemod.analysis.uses import Uses, is_shared, only_complains, uses
 from exportable.codemod.analysis.values import Kind, row
-from exportable.codemod.analysis.vocabulary import COPIES
+from exportable.codemod.analysis.vocabulary import COPIES, VIEWS
 from exportable.codemod.rule import Problem
 from exportable.codemod.rules._choices import choice, is_numeric
 from exportable.codemod.rules._risks import Risk, risk
@@ -61,7 +60,11 @@ def flattened(site: Site, node: ast.If | ast.IfExp, message: str) -> Problem:
     else:
         edits = _expression(site, node, found) if condition(site, node.test) else []
     scripts = not site.may_be_scripted or not any("lambda: " in edit.text for edit in edits)
-    return Problem(node.test, message, site.settled(found, edits), found.safe and scripts)
+    rest = rest_after_return(site, node) if isinstance(node, ast.If) else []
+    whole = site.facts.statement(node)
+    extent = Edit(site.source.start(whole), site.source.end([whole, *rest][-1]), "")
+    safe = found.safe and scripts
+    return Problem(node.test, message, site.settled(found, edits), safe, bypasses=extent)
 
 
 def _expression(site: Site, node: ast.IfExp, found: Uses) -> list[Edit]:
@@ -130,13 +133,16 @@ def may_have_other_names(site: Site, bindings: frozenset[ast.AST], at: ast.stmt)
     inside = set(ast.walk(outer if isinstance(outer, ast.If) else at))
     for binding in bindings:
         made = facts.assigned(binding)
-        copied = site.operator(made)[0] in COPIES or site.called(made) == LAYER
-        if not (copied or isinstance(made, ast.BinOp)):
+        name = site.operator(made)[0]
+        if isinstance(made, (ast.Name, ast.Attribute, ast.Subscript, ast.IfExp)) or name in VIEWS:
             return True
         for read in facts.reads.get(binding, ()):
-            rebound = len(facts.bindings[read]) > 1 and read.lineno > at.lineno
-            asks = getattr(site.parent(read), "attr", "") in ("shape", "size", "dtype", "device")
-            if not (read in inside or rebound or asks):
+            user = site.parent(read)
+            later, attribute = read.lineno > at.lineno, getattr(user, "attr", "")
+            rebound = later and len(facts.bindings[read]) > 1
+            copied = isinstance(user, (ast.BinOp, ast.Compare)) or attribute in COPIES
+            asks = attribute in ("shape", "size", "dtype", "device")
+            if not (read in inside or rebound or asks or (copied and not later)):
                 return True
     return False
 

@@ -14,6 +14,7 @@ from exportable.codemod.analysis.vocabulary import ELEMENTWISE, MESSAGES
 from exportable.codemod.site import Site, argument
 
 _SETTERS = ("register_buffer", "register_parameter", "setattr")
+_KEYS = (ast.Name, ast.Attribute)
 _MOVES = ("contiguous", "cpu", "cuda", "to", "type_as")
 #: What these make of the start of a longer table is the start of what they make of all of it.
 _KEEP_THE_START = ELEMENTWISE - {"flip", "log_softmax", "normalize", "softmax"} | {
@@ -46,21 +47,30 @@ class Mention(NamedTuple):
     node: ast.AST
 
     @property
+    def target(self) -> ast.AST:
+        """The attribute, or `self.grids[level]` if it holds one cache for each level or key."""
+        match parent := self.facts.parents.get(self.node):
+            case ast.Subscript(self.node, ast.Name() | ast.Tuple() as key, ast.Store()):
+                plain = all(isinstance(part, _KEYS) for part in getattr(key, "elts", ()))
+                return parent if plain else self.node
+        return self.node
+
+    @property
     def sets(self) -> bool:
-        return last_name(self.node) in _SETTERS or isinstance(
-            getattr(self.node, "ctx", None), (ast.Store, ast.Del)
-        )
+        if isinstance(self.node, ast.Call):
+            return last_name(self.node) in _SETTERS
+        return not isinstance(getattr(self.target, "ctx", None), ast.Load)
 
     @property
     def given(self) -> ast.expr | None:
         """What the attribute is set to here, if that is plain to see."""
         if isinstance(self.node, ast.Call):
             return argument(self.node, 1 + (last_name(self.node) == "setattr"), "tensor")
-        parent = self.facts.parents.get(self.node)
+        parent = self.facts.parents.get(self.target)
         if isinstance(parent, ast.Assign):
             return parent.value
         whole = self.facts.assigned(parent) if isinstance(parent, ast.Tuple) else None
-        return self.facts.assigned(self.node) or whole
+        return self.facts.assigned(self.target) or whole
 
 
 def mentions(site: Site, name: str) -> Iterator[Mention]:
@@ -206,8 +216,10 @@ def is_placeholder(node: ast.AST | None) -> bool:
             return all(map(is_placeholder, node.elts))
         case ast.Call() if last_name(node) in ("dict", "OrderedDict", "Tensor") and not node.args:
             return not node.keywords
-        case ast.Call(args=[first, *_]) if last_name(node) in ("empty", "zeros"):
-            return integer(first) == 0
+        case ast.ListComp(elt=item) | ast.BinOp(ast.List([item]), ast.Mult()):
+            return is_placeholder(item)
+        case ast.Call(args=[first, *rest]) if last_name(node) in ("empty", "zeros"):
+            return integer(first) == 0 or (integer(first) == 1 and not rest)
         case ast.Call(args=[ast.List(elts=[])]):
             return last_name(node) in ("tensor", "Size")
     return integer(node) in (0, -1)

@@ -15,7 +15,7 @@ Condition = Callable[[bool], str | None]
 
 PAD = "torch.nn.functional.pad"
 RESIZES = ("torch.nn.functional.interpolate", "torch.nn.functional.upsample")
-_SCALAR = "()"
+SCALAR = "()"
 
 
 def choice(
@@ -30,10 +30,12 @@ def choice(
     alike = root and root == shaped_like(site, b) and is_pure(site, a) and is_pure(site, b)
     if not (numeric or alike) or (danger := risk(site, test, a, b)) is Risk.IN_GRAPH:
         return None
+    turned = isinstance(test, ast.UnaryOp)  # `not`, which is better left out than spelled out
+    text, (a, b) = condition(turned), (b, a) if turned else (a, b)
     if danger is Risk.IN_PYTHON or (danger and site.file.in_memory):
         arms = f"lambda: {site.text(a)}, lambda: {site.text(b)}"
-        return f"{site.ops}.branch({condition(False)}, {arms})"
-    return f"{site.ops}.select({condition(False)}, {site.text(a)}, {site.text(b)})"
+        return f"{site.ops}.branch({text}, {arms})"
+    return f"{site.ops}.select({text}, {site.text(a)}, {site.text(b)})"
 
 
 def is_numeric(site: Site, *nodes: ast.expr) -> bool:
@@ -111,10 +113,12 @@ def _crop(
                     bounds.append("")
                     continue
                 case ast.UnaryOp(op=ast.USub()):
-                    if not _is_positive(site, test, bound.operand):
-                        return None  # `:-0` is nothing, where `:size - 0` is all
-                    # Dynamo has to know the sign of a bound.
-                    text = f"{site.ops}.maximum({size} - {site.text(bound.operand, SUM + 1)}, 0)"
+                    # Counted from the start, since dynamo has to know the sign of a bound.
+                    amount = site.text(bound.operand, SUM + 1)
+                    text = f"{size} - {amount}"
+                    if not _is_positive(site, test, bound.operand):  # `:-0` is nothing, not all
+                        text = f"{site.ops}.select({amount} > 0, {text}, {site.text(bound)})"
+                    text = f"{site.ops}.maximum({text}, 0)"
                 case _:
                     text = site.text(bound)
             bounds.append(
@@ -144,6 +148,8 @@ def shaped_like(site: Site, node: ast.expr | None) -> str | None:
         return None
     name, subject, first = site.operator(node)
     match node:
+        case ast.Name() if shaped_like(site, site.facts.definition(node)) == SCALAR:
+            return SCALAR
         case ast.Name() | ast.Subscript():
             return ast.unparse(node)
         case ast.UnaryOp():
@@ -156,20 +162,20 @@ def shaped_like(site: Site, node: ast.expr | None) -> str | None:
             others = [*node.args[first:], *(keyword.value for keyword in node.keywords)]
             return _broadcast(site, [subject, *(o for o in others if site.value(o).tensorlike)])
         case ast.Call() if name in REDUCTIONS and len(node.args) == first and not node.keywords:
-            return _SCALAR
+            return SCALAR
     return None
 
 
 def _broadcast(site: Site, operands: list[ast.expr]) -> str | None:
     roots = [shaped_like(site, operand) for operand in operands]
-    root = next((found for found in roots if found not in (None, _SCALAR)), None)
-    root = root or (_SCALAR if _SCALAR in roots else None)
+    root = next((found for found in roots if found not in (None, SCALAR)), None)
+    root = root or (SCALAR if SCALAR in roots else None)
     return root if root and all(_fits(site, operand, root) for operand in operands) else None
 
 
 def _fits(site: Site, node: ast.expr, root: str) -> bool:
     """Whether `node` broadcasts to the shape of `root`."""
-    if not site.value(node).tensorlike or shaped_like(site, node) in (root, _SCALAR):
+    if not site.value(node).tensorlike or shaped_like(site, node) in (root, SCALAR):
         return True
     name, subject, first = site.operator(node)
     match node:

@@ -42,6 +42,8 @@ def is_feature_scale(site: Site, node: ast.expr) -> bool:
     while site.called(parent) == "float" and parent:
         parent = site.parent(parent)
     rooted = site.called(parent).endswith("sqrt") or isinstance(getattr(parent, "op", 0), ast.Pow)
+    if parent and site.called(site.parent(parent)) in ("int", "round", "math.floor", "math.ceil"):
+        return False  # the side of a square of tokens
     match site.facts.definition(node) or node:
         case ast.Subscript(slice=index) | ast.Call(args=[index]) if rooted and integer(index) == -1:
             attention = ("softmax", "matmul", "bmm", "einsum", "transpose", "embedding")

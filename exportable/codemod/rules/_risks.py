@@ -4,10 +4,14 @@ import ast
 import enum
 
 from exportable.codemod.analysis.facts import integer
+from exportable.codemod.analysis.modules import last_name
+from exportable.codemod.analysis.uses import is_negative_power
 from exportable.codemod.analysis.values import Kind
 from exportable.codemod.analysis.vocabulary import OPS, REAL_FUNCTIONS, REDUCTIONS
+from exportable.codemod.rules import _caches as caches
 from exportable.codemod.site import Site, same
 
+_FACTORIES = ("empty", "ones", "rand", "randn", "zeros")
 _NEED_ELEMENTS = ("amax", "amin", "max", "min")
 
 
@@ -44,6 +48,9 @@ def _own_risk(site: Site, test: ast.expr, node: ast.AST) -> Risk:
             return _of_index(site, test, node)
         case ast.Call():
             return _of_call(site, test, node)
+        case ast.Attribute() if isinstance(site.parent(node), ast.BinOp):
+            unset = any(getattr(value, "value", 0) is None for value in _constructed(site, node))
+            return Risk.IN_PYTHON if unset else Risk.SETTINGS
         case ast.Attribute() | ast.Starred() | ast.comprehension():
             return Risk.SETTINGS
     return Risk.NONE
@@ -62,25 +69,43 @@ def _of_arithmetic(site: Site, test: ast.expr, node: ast.BinOp) -> Risk:
     if isinstance(node.op, (ast.Pow, ast.LShift, ast.RShift)) and of_numbers:
         if (integer(node.right) or 0) > 0:
             return Risk.NONE
+        if is_negative_power(site.facts, node):
+            return Risk.IN_GRAPH
         return Risk.SETTINGS if _is_never_zero(site, test, node.left) else Risk.IN_PYTHON
-    if of_numbers or not _pins_a_size(test):
+    if of_numbers:
         return Risk.NONE
-    # A table that fits only the size that the test names.
-    unknown = (site.value(part).kind is Kind.OTHER for part in (node.left, node.right))
-    return Risk.IN_GRAPH if any(unknown) and not _has_number_setting(site, node) else Risk.NONE
+    # A table may fit only some sizes: those that the test names, or that it was made for.
+    for operand in (
+        part for part in (node.left, node.right) if site.value(part).kind is Kind.OTHER
+    ):
+        given = _constructed(site, operand)
+        is_number = given and all(isinstance(value, ast.Constant) for value in given)
+        if any(map(_is_table, given)) or (_pins_a_size(test) and not is_number):
+            return Risk.IN_GRAPH
+    return Risk.NONE
 
 
-def _has_number_setting(site: Site, node: ast.BinOp) -> bool:
-    """Whether an operand is an attribute that the constructor sets to a literal."""
-    owner = site.facts.function.owner
-    constructor = owner and site.file.names.method(owner, "__init__")
-    given = [
-        statement.value
-        for statement in (ast.walk(constructor.node) if constructor else ())
-        if isinstance(statement, ast.Assign)
-        and any(same(statement.targets[0], part) for part in (node.left, node.right))
-    ]
-    return bool(given) and all(isinstance(value, ast.Constant) for value in given)
+def _constructed(site: Site, attribute: ast.expr) -> list[ast.expr]:
+    """What constructors set an attribute of the module to, given their default arguments."""
+    name = caches.own_attribute(attribute)
+    found = caches.mentions(site, name) if name else ()
+    values = []
+    for mention in found:
+        constructor = mention.facts.function
+        if mention.sets and mention.given and constructor.name == "__init__":
+            names = [parameter.arg for parameter in constructor.positional]
+            defaults = dict(zip(names[::-1], constructor.node.args.defaults[::-1], strict=False))
+            values.append(defaults.get(getattr(mention.given, "id", ""), mention.given))
+    return values
+
+
+def _is_table(made: ast.expr) -> bool:
+    """Whether a tensor is made with neither of its last two sizes 1, as no bias or gain is."""
+    for call in ast.walk(made):
+        if isinstance(call, ast.Call) and last_name(call) in _FACTORIES and call.args:
+            sizes = getattr(call.args[0], "elts", call.args)
+            return len(sizes) > 1 and 1 not in map(integer, sizes[-2:])
+    return False
 
 
 def _of_index(site: Site, test: ast.expr, node: ast.Subscript) -> Risk:

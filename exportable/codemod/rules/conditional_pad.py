@@ -65,6 +65,9 @@ def _pads_by(site: Site, statement: ast.stmt, zeros: list[ast.expr]) -> bool:
         case ast.Assign(targets=[ast.Name() as target], value=ast.Call() as call):
             amounts = getattr(argument(call, 1, "pad"), "elts", None)
             pads = site.called(call) == PAD and same(argument(call, 0, "input"), target)
+            # The other modes refuse some ranks and dtypes, even with nothing to do.
+            mode = argument(call, 2, "mode")
+            pads &= mode is None or getattr(mode, "value", None) == "constant"
             if not pads or not amounts or _loses_an_alias(site, statement, target):
                 return False
             return all(_is_zero(amount, zeros) for amount in amounts)

@@ -4,6 +4,7 @@ from exportable.codemod.analysis import proofs
 from exportable.codemod.analysis.uses import uses
 from exportable.codemod.analysis.values import Kind
 from exportable.codemod.rule import Problem, rule
+from exportable.codemod.rules._choices import SCALAR, shaped_like
 from exportable.codemod.rules._numbers import frozen, only_argument, traced
 from exportable.codemod.site import ATOM, Site
 
@@ -25,6 +26,8 @@ def check(site: Site, node: ast.Call) -> Problem | None:
     arg = only_argument(node)
     value = site.value(arg)
     if site.called(node) != "len" or arg is None or not (value.tensorlike and value.size):
+        return None
+    if shaped_like(site, site.facts.definition(arg) or arg) == SCALAR:
         return None
     if site.file.axes == "none" and not value.ragged:
         return None

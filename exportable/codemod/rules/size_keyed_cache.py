@@ -177,7 +177,7 @@ def _keyed(site: Site, node: ast.If, cache: ast.Attribute, key: ast.expr) -> Pro
         and isinstance(part.ctx, ast.Store)
         and same(part.value, cache)
     ]
-    if name is None or not filled or not build.repeatable or build.stores:
+    if name is None or not filled or not build.repeatable or set(build.stores) - {name}:
         return None
     first = caches.first_values(build.outside(name, node.test))
     if not first or not all(caches.is_placeholder(mention.given) for mention in first):

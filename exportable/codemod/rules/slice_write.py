@@ -42,6 +42,8 @@ def check(site: Site, node: ast.Assign | ast.AugAssign) -> Problem | None:
         return None
     if site.called(getattr(site.parent(node), "test", None)) == "torch.jit.is_tracing":
         return None  # written by the fix for EX401
+    if site.is_for_tracing(site.facts.parents[node]):
+        return None
     message = f"the write to {site.quote(target)} becomes a ScatterND"
     text = None
     if (

@@ -10,6 +10,8 @@ from exportable.codemod.text import Edit
 
 _RESHAPES = ("squeeze", "unflatten", "unsqueeze", "view")
 _FILLS = ("fill", "masked_fill", "zero")
+#: Other functions may round otherwise on a copy, which is computed with vector instructions.
+_EXACT = (*_FILLS, "abs", "add", "clamp", "clip", "mul", "neg", "relu", "sub")
 _NOT_WRITES = ("detach_", "requires_grad_", "squeeze_", "unsqueeze_", "t_", "transpose_")
 
 
@@ -48,7 +50,14 @@ def check(site: Site, node: ast.Expr | ast.Assign | ast.AugAssign) -> Problem | 
         start, end = site.source.start(node), site.source.end(view)
         edits = [Edit(start, start, f"{site.text(view)} = "), Edit(end, end, ".clone()")]
         simple = isinstance(view.value, ast.Name) and site.source.start(view) == start
-        return Problem(node, message, edits * (simple and _works_on_a_copy(site, view)))
+        calls = [n for n in proofs.ancestors(site.facts, view) if isinstance(n, ast.Call)]
+        if not (simple and _works_on_a_copy(site, view, calls)):
+            return Problem(node, message)
+        if not all(site.operator(call)[0].removesuffix("_") in _EXACT for call in calls):
+            rest = site.source.text[end : site.source.end(node)]
+            line = f"{site.text(view)} = {site.text(view)}.clone(){rest}"
+            edits = blocks.put_ahead(site.source, node, site.while_tracing, [line])
+        return Problem(node, message, edits)
     if not isinstance(view, ast.Name) or len(bindings := _origins(site, view)) != 1:
         return None
     made, base, write_back = _write_back(site, view.id, bindings.pop())
@@ -65,9 +74,8 @@ def check(site: Site, node: ast.Expr | ast.Assign | ast.AugAssign) -> Problem | 
     return Problem(node, message, [Edit(end, end, text)])
 
 
-def _works_on_a_copy(site: Site, view: ast.Subscript) -> bool:
+def _works_on_a_copy(site: Site, view: ast.Subscript, calls: list[ast.Call]) -> bool:
     """Whether the chain of calls on `view` does the same to a copy of it."""
-    calls = [n for n in proofs.ancestors(site.facts, view) if isinstance(n, ast.Call)]
     names = [site.operator(call)[0].removesuffix("_") for call in calls]
     # A copy gets random numbers in another order, and a later argument may read the first result.
     later = [part for call in calls[1:] for part in (*call.args, *call.keywords)]

@@ -2,7 +2,6 @@
 
 # mypy: disable-error-code="no-redef, empty-body"
 
-import contextlib
 import functools
 import numbers
 import operator
@@ -19,7 +18,7 @@ from exportable.capture.sizes import example_value, size_tensor
 from exportable.capture.trace import from_sizes
 from exportable.capture.traced_float import TracedFloat, as_size, is_real, is_traced
 from exportable.ops.python import sized
-from exportable.torch_internals import script_overload, trace_kept
+from exportable.torch_internals import script_overload, untraced
 
 
 # TorchScript has no generic functions.
@@ -79,11 +78,28 @@ def branch(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], An
     Eagerly only one function runs. The graph computes both results and keeps one. If one of them
     raises on the example, the condition is decided there, as by an `if`.
     """
-    if is_traced(condition):
-        with contextlib.suppress(Exception), trace_kept():
-            arms = if_true(), if_false()
-            return select(condition, *arms)
+    if is_traced(condition) and (a := _tried(if_true)) and (b := _tried(if_false)):
+        return select(condition, *a, *b)
     return if_true() if _decided(condition) else if_false()
+
+
+def _tried(function: Callable[[], Any]) -> list[Any]:
+    """A list of what `function` returns, or an empty one if it raises."""
+    if by_tracer():
+        # An operator that raises ruins the trace, so they are first tried outside it.
+        try:
+            with untraced():
+                function()
+        except (RuntimeError, IndexError):
+            return []
+        except Exception:  # Python's own, on sizes that are plain only out here
+            pass
+    try:
+        return [function()]
+    except Exception:
+        if is_tracing():
+            return []
+        raise
 
 
 def _decided(condition: Any) -> bool:
@@ -127,8 +143,9 @@ def apply_if(
         amounts = [amounts] * (x.ndim - 2 if keyword == "size" else 1)
     idle = x.shape[2:] if keyword == "size" else [0] * len(amounts)
     function = sized.roll if keyword == "shifts" else function
-    with contextlib.suppress(Exception), trace_kept():  # as on a dtype that `function` refuses
-        return function(x, select(condition, list(amounts), list(idle)), *args, **kwargs)
+    chosen = select(condition, list(amounts), list(idle))
+    if result := _tried(lambda: function(x, chosen, *args, **kwargs)):
+        return result[0]
     return function(x, amounts, *args, **kwargs) if _decided(condition) else x
 
 

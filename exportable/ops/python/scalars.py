@@ -33,14 +33,14 @@ def to_float(value: Any) -> Any:
     In a graph, arithmetic on the result keeps Python's double precision, and `round`, `math.ceil`,
     `math.floor` and `to_int` turn it back into a size: `math.ceil(to_float(height) * 0.7)`.
     """
-    return TracedFloat.of(value) if is_traced(value) else float(value)
+    return TracedFloat.of(value) if is_traced(value) else _plainly(float, value)
 
 
 @scripted_as("aten::Int")
 def to_int(value: Any) -> Size:
     """`int(value)`, for arithmetic on sizes or a tensor with one element."""
     if not is_traced(value):
-        return int(value)
+        return _plainly(int, value)
     if isinstance(value, torch.Tensor):
         whole = value if value.dtype == torch.int64 else value.detach().long()
         return as_size(whole.reshape(()) if whole.ndim else whole)
@@ -62,7 +62,9 @@ def item(value: Any) -> Any:
 @scripted_as("aten::len")
 def length(value: Any) -> Size:
     """`len(value)`, where `value` may or may not be a tensor."""
-    return value.shape[0] if isinstance(value, torch.Tensor) and value.ndim else len(value)
+    return (
+        value.shape[0] if isinstance(value, torch.Tensor) and value.ndim else _plainly(len, value)
+    )
 
 
 @script_overload
@@ -119,7 +121,7 @@ def evaluate(function: Callable[..., Any], *args: Any) -> Any:
     values = [v for arg in args for v in (arg if isinstance(arg, (list, tuple)) else [arg])]
     name = getattr(function, "__name__", "")
     if not any(map(is_traced, values)):
-        return function(*args)
+        return _plainly(function, *args)
     if name in _ROUNDING and len(values) == 1:
         whole = TracedFloat.of(values[0]).rounded(_ROUNDING[name])
         is_numpy = getattr(function, "__module__", None) not in ("math", "builtins")
@@ -143,6 +145,14 @@ def evaluate(function: Callable[..., Any], *args: Any) -> Any:
         case "all":
             return select(any_of([select(value, False, True) for value in values]), False, True)
     return at_users_line(function, *args)
+
+
+def _plainly(function: Callable[..., Any], *args: Any) -> Any:
+    """`function(*args)`. torch.fx records calls of `math` only where the user's code makes them."""
+    for arg in args:
+        if isinstance(arg, torch.fx.Proxy):
+            return arg.tracer.create_proxy("call_function", function, args, {})
+    return function(*args)
 
 
 def size_cache(cache: MutableMapping[Any, Any]) -> Any:

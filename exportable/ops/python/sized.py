@@ -4,6 +4,8 @@ Each takes the arguments of its namesake, and outside an export simply calls it.
 compiles it as that namesake.
 """
 
+# mypy: disable-error-code="no-redef, empty-body"
+
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +15,7 @@ import torch.nn.functional as F
 from exportable.capture.sizes import size_tensor
 from exportable.capture.traced_float import TracedFloat, is_real, is_traced
 from exportable.ops.operators import rearranging, resampling
-from exportable.torch_internals import scripted_as
+from exportable.torch_internals import script_overload, scripted_as
 
 
 @scripted_as("aten::tensor")
@@ -67,8 +69,27 @@ def roll(input: torch.Tensor, shifts: Any, dims: Any = ()) -> torch.Tensor:
     return input
 
 
-@scripted_as(F.interpolate)
+@script_overload
 def interpolate(
+    input: torch.Tensor,
+    size: list[int] | None = None,
+    scale_factor: float | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> torch.Tensor: ...
+@script_overload
+def interpolate(  # noqa: F811
+    input: torch.Tensor,
+    size: list[int] | None = None,
+    scale_factor: list[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> torch.Tensor: ...
+def interpolate(  # noqa: F811
     input: torch.Tensor,
     size: Any = None,
     scale_factor: Any = None,
@@ -79,9 +100,20 @@ def interpolate(
 ) -> torch.Tensor:
     """`F.interpolate`, by a `scale_factor` that may be computed from sizes with `to_float`."""
     options = (mode, align_corners, recompute_scale_factor, antialias)
-    factors: Sequence[Any] = _numbers(scale_factor)
-    if size is not None or not any(map(is_traced, factors)):
-        return F.interpolate(input, size, scale_factor, *options)
+    if not torch.jit.is_scripting():  # noqa: SIM102
+        if size is None and any(map(is_traced, _numbers(scale_factor))):
+            return _scaled(input, _numbers(scale_factor), *options)
+    return F.interpolate(input, size, scale_factor, *options)
+
+
+def _scaled(
+    input: torch.Tensor,
+    factors: Sequence[Any],
+    mode: str,
+    align_corners: bool | None,
+    recompute_scale_factor: bool | None,
+    antialias: bool,
+) -> torch.Tensor:
     plane = input.shape[2:]
     factors = [TracedFloat.of(f) for f in factors] * (len(plane) if len(factors) == 1 else 1)
     sizes = [(f * n).rounded("floor") for f, n in zip(factors, plane, strict=True)]
