@@ -114,6 +114,26 @@ def test_hiding_from_the_tracer_and_rebinding():
     assert traced(torch.tensor([-2.0])).item() == -5
 
 
+def test_what_torchscript_compiles_in_place_of_a_function():
+    def scripted(x: torch.Tensor):
+        return smaller(x.shape[0], 2), twice(2), twice(0.25)
+
+    assert torch.jit.script(scripted)(torch.ones(3)) == (2, 4, 0.5)
+
+
+@internals.scripted_as("prim::min")
+def smaller(*values):
+    raise NotImplementedError
+
+
+@internals.script_overload
+def twice(n: int) -> int: ...
+@internals.script_overload
+def twice(n: float) -> float: ...  # noqa: F811
+def twice(n):  # noqa: F811
+    return n + n
+
+
 def test_without_subclasses():
     class Marked(torch.Tensor):
         pass

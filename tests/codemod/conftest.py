@@ -23,7 +23,7 @@ class Net(nn.Module):
         super().__init__()
         self.ratio, self.ramp, self.cache, self.size = 0.7, None, {}, (8, 12)
         self.mask = self.make_mask(self.size)
-
+INIT
     def make_mask(self, size):
         return torch.arange(size[0])[:, None] * torch.arange(size[1])
 
@@ -35,7 +35,11 @@ _numbers = itertools.count()
 @pytest.fixture
 def net():
     """The source of a module whose `forward(self, x)` has the given body."""
-    return lambda body: HEADER + textwrap.indent(textwrap.dedent(body).strip(), " " * 8) + "\n"
+
+    def indented(lines):
+        return textwrap.indent(textwrap.dedent(lines).strip(), " " * 8) + "\n"
+
+    return lambda body, init="": HEADER.replace("INIT\n", indented(init)) + indented(body)
 
 
 @pytest.fixture
