@@ -122,7 +122,23 @@ def is_understood(value: Any, dynamo: bool) -> bool:
 
     if not dynamo:
         return plain(value)
-    theirs = tree_leaves(value)
-    return all(children(leaf) is None and plain(leaf) for leaf in theirs) and all(
-        isinstance(key, (str, int)) for leaf in leaves(value) for key in leaf.path
+    theirs, ours = tree_leaves(value), list(leaves(value))
+    return (
+        all(children(leaf) is None and plain(leaf) for leaf in theirs)
+        and sum(map(torch.is_tensor, theirs)) == sum(torch.is_tensor(leaf.value) for leaf in ours)
+        and all(isinstance(key, (str, int)) for leaf in ours for key in leaf.path)
     )
+
+
+def introduce_dataclasses(value: Any, above: tuple[int, ...] = ()) -> None:
+    """Register the dataclasses in `value` with torch, which then flattens them as the graph does.
+
+    That lasts, since the program that dynamo returns builds its outputs by the registration.
+    """
+    inside = children(value, above)
+    if inside and dataclasses.is_dataclass(value) and tree_leaves(value)[0] is value:
+        kind: Any = type(value)
+        name = f"{kind.__module__}.{kind.__qualname__}"
+        torch.export.register_dataclass(kind, serialized_type_name=name)
+    for item in (inside or {}).values():
+        introduce_dataclasses(item, (*above, id(value)))

@@ -46,7 +46,7 @@ class Capture:
         tensors = flattened((args, keywords.get("kwargs")))
         self.watch: Watch = DynamoWatch() if dynamo else TracerWatch(tensors)
         self.session = Session(model, options, Ledger(strict=False))
-        self.session.handed_over = lambda y: y if trees.is_understood(y, dynamo) else flattened(y)
+        self.session.handed_over = self._handed_over
         self.session.defaulted = frozenset() if dynamo else call.omitted()
 
     def run(self, path: Path | None) -> Any:
@@ -80,6 +80,10 @@ class Capture:
             if passes.run(graph, self._call):
                 ir.save(graph, path, format="protobuf")
         return result
+
+    def _handed_over(self, output: Any) -> Any:
+        trees.introduce_dataclasses(output)
+        return output if trees.is_understood(output, self._dynamo) else flattened(output)
 
     def _finish_program(self, program: Any) -> None:
         self.watch.look_at(program.exported_program.graph)

@@ -35,13 +35,14 @@ def rescued(
     best = attempt(dataclasses.replace(options, patches=kept, source_fixes=False))
     guilty = suspects
     if not is_cure(best):
+        last = best if is_ours and best.error is not None else first  # ours would hide the cause
         if _where(best) == _where(first):
-            return first
+            return last
         # The model needs some of them, and another may still be in its way.
         guesses = ((group, without(group)) for group in _guesses(suspects))
         guilty, found = next((guess for guess in guesses if guess[1]), ([], None))
         if found is None:
-            return first
+            return last
         best = found
     elif len(guilty) == 1:
         best = without(guilty) or best  # in which the patches that it hid can run
