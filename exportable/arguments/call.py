@@ -150,7 +150,8 @@ def read_torchs(model: nn.Module, args: Any, keywords: Mapping[str, Any]) -> Cal
     """A user's own call of `torch.onnx.export`. It stays as it is, if the exporter takes it."""
     model, dynamo = unwrapped(model), keywords["dynamo"] is True
     args, kwargs = tuple(args) if isinstance(args, (tuple, list)) else (args,), keywords["kwargs"]
-    if args and isinstance(args[-1], dict) and not kwargs:
+    last = args[-1] if args and not kwargs else None
+    if isinstance(last, dict) and all(isinstance(key, str) for key in last):
         args, kwargs = args[:-1], args[-1]  # the older way to pass keywords
     example = Example(model, args, kwargs or {})
     is_understood = trees.is_understood((example.args, example.kwargs), dynamo)

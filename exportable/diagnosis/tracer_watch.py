@@ -1,7 +1,6 @@
 """Follow which tensors come from the inputs under the tracer, and see them leave for Python."""
 
 import contextlib
-import dis
 import enum
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -43,7 +42,6 @@ _TESTS = {"__bool__", "__contains__", "allclose", "equal", "is_nonzero"}
 _COUNTS = {"__len__": "len(...)", "__iter__": "a loop", "unbind": "unbind"}
 _CONSTRUCTORS = {"as_tensor", "asarray", "new_tensor", "tensor"}
 _CONVERSIONS = {*_SPELLINGS, *_TESTS, *_COUNTS, *_CONSTRUCTORS}
-_COMPARE = dis.opmap["COMPARE_OP"]
 _SIZE_READS = {"shape", "size", "numel", "nelement", "stride"}
 # These take only the shape, dtype or device of their first argument, or of the others.
 _SHAPED_BY_FIRST = ("_like", "new_empty", "new_full", "new_ones", "new_tensor", "new_zeros", "new")
@@ -160,16 +158,17 @@ class TracerWatch(Watch):
             text = f"{_SPELLINGS[name]} fixed {noun}{_at(result)}"
         self.suspects.append(Suspect(site, source, kind, text, term))
         if kind in ("size", "loop") and term is not None:
-            self.followed += [("gt", term, limit) for limit in _limits(frame)]
+            # What Python does with the number can't be seen. It may round it, or compare it.
+            self.followed += [(rounding, term) for rounding in ("ceil", "floor")]
+            self.followed += [("gt", term, limit) for limit in _numbers_in(frame)]
 
 
-def _limits(frame: FrameType) -> list[float]:
-    """What the function may compare a size with, once that is a Python number that we can't see."""
-    code, owner = frame.f_code, frame.f_locals.get("self")
-    if not is_users(code.co_filename) or _COMPARE not in code.co_code[::2]:
-        return []
-    named = (attributes(owner).get(name) for name in code.co_names)
-    return [n for n in (*code.co_consts, *named) if isinstance(n, (int, float)) and n > 2]
+def _numbers_in(frame: FrameType) -> list[float]:
+    """The numbers that a function of the user's holds or names, on `self` or as globals."""
+    code, own = frame.f_code, attributes(frame.f_locals.get("self"))
+    named = (own.get(name, frame.f_globals.get(name)) for name in code.co_names)
+    found = (*code.co_consts, *named) if is_users(code.co_filename) else ()
+    return [n for n in found if isinstance(n, (int, float)) and n > 2]
 
 
 def _may_be_size(tensor: torch.Tensor) -> bool:
