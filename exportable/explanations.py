@@ -5,6 +5,11 @@ EXPLANATIONS = {
         "A package that offers patches through the `exportable.patches` entry point failed to"
         " import, so its patches are missing. Repair or uninstall it."
     ),
+    "constant-output": (
+        "An output was the same for every input that was tried, such as an empty mask or one label,"
+        " so a graph that ignores its input would match too. Verify with trained weights and an"
+        " example on which that output has content."
+    ),
     "empty-output": (
         "The model's outputs were empty in a trial, so a match proves little. Use an example that"
         " gives some."
@@ -56,6 +61,10 @@ EXPLANATIONS = {
         "The graph's outputs differ from the model's by more than the tolerance, float noise and"
         " near-ties explain."
     ),
+    "misnamed": (
+        "An input or output of the graph has the name of another of the model's, so a program that"
+        " goes by names gets the wrong one. `input_names` and `output_names` go by position."
+    ),
     "missing-weights": (
         "The weights are not with the graph: it was exported with `export_params=False`, or its"
         " external data file was moved or renamed."
@@ -89,6 +98,10 @@ EXPLANATIONS = {
         "A module that shares nothing with the one given to `patched` was exported inside the"
         " block. It was exported without patches. A deep copy is another model."
     ),
+    "output-type": (
+        "An output has another type in the graph than in the model. That is an error between floats,"
+        " integers and booleans, and a warning between two widths. An explicit cast settles it."
+    ),
     "patch-at-fault": (
         "A patch made the export fail or the graph wrong, so the model was exported again without"
         " it. Pass `skip=` for that patch to save the search, and report it to its authors."
@@ -116,6 +129,10 @@ EXPLANATIONS = {
     "small-mismatch": (
         "At some shape the error is within the tolerance, but far above float noise and the error"
         " at the example's shape. Other weights may make it large."
+    ),
+    "stateful": (
+        "The model keeps something from one call that changes the output of a later one. A graph"
+        " has no memory, so it computes the first call every time. Pass the state in and out."
     ),
     "tensorrt-computed-pad": (
         "A Pad's amounts are computed in a graph whose sizes are static, which TensorRT has been"

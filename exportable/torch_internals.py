@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import nn
-from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import (
     tree_flatten,
     tree_flatten_with_path,
@@ -139,6 +139,34 @@ def on_real_tensors() -> Iterator[None]:
     """As `untraced`, and hidden from `torch.export` too."""
     with untraced(), _disable_current_modes():
         yield
+
+
+class _Drawing(TorchDispatchMode):
+    def __init__(self, generator_for: Callable[[torch.device], torch.Generator]) -> None:
+        super().__init__()
+        self.generator_for = generator_for
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or else the first call imports dynamo, which takes seconds
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, packet = kwargs or {}, func.overloadpacket
+        schemas = (getattr(packet, name)._schema for name in packet.overloads())
+        takes_one = any(a.name == "generator" for schema in schemas for a in schema.arguments)
+        given = tree_leaves((args, kwargs))
+        if not takes_one or any(isinstance(x, torch.Generator) for x in given):
+            return func(*args, **kwargs)
+        devices = (x.device for x in given if isinstance(x, torch.Tensor))
+        device = torch.device(kwargs.get("device") or next(devices, "cpu"))
+        return packet(*args, **kwargs | {"generator": self.generator_for(device)})
+
+
+def drawing_from(
+    generator_for: Callable[[torch.device], torch.Generator],
+) -> contextlib.AbstractContextManager[Any]:
+    """In this thread, give each random operator that was given none its device's generator."""
+    return _Drawing(generator_for)
 
 
 def without_subclasses() -> contextlib.AbstractContextManager[Any]:

@@ -34,6 +34,7 @@ from exportable.exporting.capturing import Capture
 from exportable.exporting.outcome import Outcome
 from exportable.exporting.time_limit import time_limit
 from exportable.findings import Finding
+from exportable.verification import provenance
 from exportable.verification.audit import Checks
 
 
@@ -61,6 +62,8 @@ def run(job: Job, options: Options) -> Outcome:
         is_limited = set(first.verdict.report.claim.values()) != {"any"}
         if is_limited or job.call.input_names is not None:  # else the user's file stays torch's own
             staging.state_claim(first.path, first.result, first.verdict.claim)
+            if first.path and first.verdict.report.sha256:
+                first.verdict.report.sha256 = provenance.sha256(first.path)
     return first
 
 

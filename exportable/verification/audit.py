@@ -13,7 +13,7 @@ from exportable.arguments.space import Place, Sizes
 from exportable.findings import ExportError, Finding, Severity
 from exportable.passes import reading
 from exportable.targets import TARGETS
-from exportable.verification import claims, graphs, inspection, runtimes, tensorrt
+from exportable.verification import claims, graphs, inspection, provenance, runtimes, tensorrt
 from exportable.verification.cost import Cost
 from exportable.verification.judge import Judge
 from exportable.verification.report import Report, Trial
@@ -66,6 +66,8 @@ class Audit:
             inputs={port.name: port.shape or [] for port in graphs.inputs(model)},
             outputs={port.name: port.shape or [] for port in graphs.outputs(model)},
         )
+        if isinstance(graph, os.PathLike) and not checks.quick:
+            provenance.record(self.report, graph, model, checks.tolerance)
         if not checks.quick:
             self.report.findings += inspection.inspect_graph(
                 model, call.model, checks.opset_version
@@ -236,6 +238,7 @@ class Audit:
         """Add what only all the trials together can say."""
         report = self.report
         report.claim = self.judge.binding.space.claim()
+        report.findings += self.judge.findings(report.trials)
         if not self.checks.quick:
             report.findings += _unverified_axes(self.judge, report.trials)
             report.findings += _doubts(report.trials)

@@ -1,5 +1,6 @@
 """The verdict on one set of outputs: the same, float noise, near-ties, or a fault."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +15,8 @@ Arrays = Sequence[np.ndarray]
 _SLACK = 8
 #: The share of flipped values that may be further off than that.
 _KNOCK_ON = 0.002
+#: Detections in a nudged run are the model's own if they are within this many times the tolerance.
+_DRIFT = 10
 
 
 class _Rows:
@@ -36,8 +39,8 @@ class _Rows:
         self.possible = np.zeros_like(self.extra)
 
     def admit(self, other: Arrays) -> None:
-        self.unstable |= self.group.pair(self.expected, other, self.tolerance) < 0
-        self.possible |= self.group.pair(self.got, other, self.tolerance) >= 0
+        self.unstable |= self.group.pair(self.expected, other, _DRIFT * self.tolerance) < 0
+        self.possible |= self.group.pair(self.got, other, _DRIFT * self.tolerance) >= 0
 
     @property
     def arbitrary(self) -> bool:
@@ -68,6 +71,7 @@ class Comparison:
         expected = self._comparable(expected)
         self.names = names_for([leaf.path for leaf in expected], "output")
         self.expected = [leaf.value for leaf in expected]
+        #: The model's own rounding error in each output, in the units of the tolerance.
         self.noise: dict[int, float] = {}
         #: For each output, how far each value moved in the other runs of the model.
         self.moved: dict[int, np.ndarray] = {}
@@ -76,14 +80,23 @@ class Comparison:
         self.reshaped: set[int] = set()
         self.rows: list[_Rows] = []
         self.errors: dict[int, np.ndarray] = {}
+        #: What each value's error is a share of, and how far the value may be off.
+        self.scales: dict[int, np.ndarray] = {}
         self.limits: dict[int, np.ndarray] = {}
+        #: The limit that each output would have if its small values had no scale of their own.
+        self._widest: dict[int, float] = {}
+        #: Outputs that match only as they are mostly noise.
+        self._drowned: set[int] = set()
         if len(self.expected) != len(self.got):
             return
         for group in find_detections(expected):
             if group.fits(self.got, self.expected):
                 self.rows.append(_Rows(group, self.expected, self.got, tolerance))
         self.errors = self._distances(self.got)
-        self.limits = {i: numbers.allowance(self.expected[i], tolerance) for i in self.errors}
+        for i in self.errors:
+            self.scales[i], whole = numbers.scales(self.expected[i], tolerance)
+            allowed = numbers.tolerance_for(self.expected[i], tolerance)
+            self.limits[i], self._widest[i] = allowed * self.scales[i], allowed * whole
 
     def _comparable(self, outputs: Sequence[Leaf]) -> list[Leaf]:
         """`outputs` as arrays. Python numbers count only if the graph has outputs for them."""
@@ -95,12 +108,12 @@ class Comparison:
             for (path, value), y in zip(outputs, self.got, strict=True)
         ]
 
-    def _aligned(self, outputs: Arrays) -> list[np.ndarray]:
+    def _aligned(self, outputs: Arrays, drift: float = 1) -> list[np.ndarray]:
         """`outputs` with detections in the model's order, and the model's in place of lost ones."""
         aligned = list(outputs)
         for group in (rows.group for rows in self.rows):
             if group.fits(outputs, self.expected):
-                partners = group.pair(self.expected, outputs, self.tolerance)
+                partners = group.pair(self.expected, outputs, drift * self.tolerance)
                 for i in group.members:
                     aligned[i] = self.expected[i].astype(outputs[i].dtype)
                     aligned[i][partners >= 0] = outputs[i][partners[partners >= 0]]
@@ -119,40 +132,125 @@ class Comparison:
         pairs = zip(self.expected, self._arrays(rerun) or (), strict=False)
         return {i for i, (a, b) in enumerate(pairs) if not numbers.close(a, b, 0)}
 
+    def changed_to_numbers(self, rerun: Sequence[Leaf]) -> set[int]:
+        """`varying`, not counting values that have overflowed or are no longer numbers."""
+        pairs = zip(self.expected, self._arrays(rerun) or (), strict=False)
+        return {
+            i
+            for i, (a, b) in enumerate(pairs)
+            if a.shape != b.shape or ((a != b) & np.isfinite(a) & np.isfinite(b)).any()
+        }
+
+    def skip_undefined(self, all_finite_too: bool = False) -> None:
+        """Compare no value that is NaN or infinite in the model: the input is not one for it.
+
+        With `all_finite_too`, all that is left to find is a NaN or an infinity in the graph alone.
+        """
+        for i, errors in self.errors.items():
+            skipped = ~np.isfinite(self.expected[i]) | (all_finite_too & np.isfinite(errors))
+            self.errors[i] = np.where(skipped, 0, errors)
+        if all_finite_too or not all(np.isfinite(x).all() for x in self.expected):
+            self.reshaped.update(set(range(len(self.got))) - self.errors.keys())
+            self.rows = []
+
+    def admit_below(self, floors: Sequence[float]) -> None:
+        """Allow each output an error of that much."""
+        for i in self.limits if len(floors) == len(self.got) else ():
+            if numbers.is_real(self.expected[i]):
+                self.limits[i] = np.maximum(self.limits[i], floors[i])
+
+    def _admit_noise(self, i: int, allowed: np.ndarray) -> None:
+        needed = self._off(i) & (self.errors[i] <= allowed)
+        if (needed & (allowed > numbers.scale(self.expected[i]) / 10)).any():
+            self._drowned.add(i)
+        self.limits[i] = np.maximum(self.limits[i], allowed)
+
     def admit_float64(self, outputs: Sequence[Leaf]) -> None:
         """Allow for the rounding error that the model itself has."""
         if (arrays := self._arrays(outputs)) is None:
             return
         for i, (a, b) in enumerate(zip(self.expected, self._aligned(arrays), strict=True)):
-            if i in self.limits and a.shape == b.shape:
-                self.noise[i] = numbers.float_noise(a, b)
-                self.limits[i] = self.limits[i] + _SLACK * self.noise[i]
+            if i in self.limits and a.shape == b.shape and numbers.is_real(a):
+                noise = numbers.pooled(numbers.distance(a, b))
+                self.noise[i] = self._share(i, noise)
+                self._admit_noise(i, self.limits[i] + _SLACK * noise)
         self.admit(outputs)
 
     def admit(self, outputs: Sequence[Leaf]) -> None:
         """Allow the graph to differ where this run, which is as right as the first, differs."""
+        for i, other in self._admit_shapes(outputs).items():
+            self._admit_moves(i, numbers.distance(self.expected[i], other))
+
+    def admit_mirrored(
+        self, up: Sequence[Leaf], down: Sequence[Leaf], times: float, in_full: bool = False
+    ) -> None:
+        """Allow for two runs that were nudged in opposite ways, `times` as far as rounding does.
+
+        What follows the nudge smoothly is equal and opposite in the two, and is scaled back to the
+        size of rounding, unless `in_full`. What does not cancel is a flip.
+        """
+        ups, downs = self._admit_shapes(up), self._admit_shapes(down)
+        for i in ups.keys() | downs.keys():
+            ours = self.expected[i]
+            a, b = ups.get(i, ours), downs.get(i, ours)
+            there, back = numbers.distance(ours, a), numbers.distance(ours, b)
+            jump = np.maximum(there, back)
+            if numbers.is_real(ours):
+                smooth = numbers.magnitudes(np.minimum(there, back))
+                smooth = np.maximum(smooth, numbers.pooled(smooth))
+                if in_full:
+                    self._admit_noise(i, _SLACK * smooth)
+                else:
+                    # A small value that is the difference of large ones has their scale after all.
+                    cancelled = np.minimum(4 * smooth / times, self._widest[i])
+                    self._admit_noise(i, np.maximum(cancelled, smooth / times / 4))
+                    with np.errstate(invalid="ignore", over="ignore"):
+                        uneven = np.abs((a - ours) + (b - ours)) - (there + back) / 10
+                    jump = np.where(np.isfinite(uneven), uneven, jump)
+            self._admit_moves(i, jump)
+
+    def _admit_shapes(self, outputs: Sequence[Leaf]) -> dict[int, np.ndarray]:
+        """Allow the detections and the shapes of another run. Gives its outputs that kept shape."""
         if (arrays := self._arrays(outputs)) is None:
-            return
+            return {}
         for rows in self.rows:
             if rows.group.fits(arrays, self.expected):
                 rows.admit(arrays)
-        for i, change in self._distances(arrays).items():
-            if i in self.errors:
-                change = np.where(change > self.limits[i] / _SLACK, change, 0)
-                if not numbers.is_real(self.expected[i]):
-                    change = np.where(change > 0, np.inf, 0)
-                elif change.ndim > 2 and min(change.shape[-2:]) >= 16:
-                    change = numbers.widened(change)  # neighbouring flips cancel along a line
-                self.moved[i] = np.maximum(self.moved.get(i, 0), change)
         for i, (a, b) in enumerate(zip(arrays, self.got, strict=True)):
-            if i not in self.errors and numbers.close(a, b, self.tolerance):
+            if i not in self.errors and numbers.close(a, b, _DRIFT * self.tolerance):
                 self.reshaped.add(i)
+        aligned = self._aligned(arrays, _DRIFT)
+        return {i: aligned[i] for i in self.errors if aligned[i].shape == self.expected[i].shape}
+
+    def _admit_moves(self, i: int, change: np.ndarray) -> None:
+        change = np.where(change > self.limits[i] / _SLACK, change, 0)
+        if not numbers.is_real(self.expected[i]):
+            change = np.where(change > 0, np.inf, 0)
+        elif change.ndim > 2 and min(change.shape[-2:]) >= 16:
+            change = numbers.widened(change)  # neighbouring flips cancel along a line
+        self.moved[i] = np.maximum(self.moved.get(i, 0), change)
+
+    def _share(self, i: int, gaps: np.ndarray, where: np.ndarray | bool = True) -> float:
+        """The largest of `gaps` in the units of the tolerance. Zeros alone have a scale of 1."""
+        scales = self.scales[i] if self.scales[i].any() else 1
+        with np.errstate(over="ignore"):
+            return float(np.max(gaps / scales, where=where, initial=0))
 
     def _off(self, i: int) -> np.ndarray:
         return np.asarray(self.errors[i] > self.limits[i])
 
     def _unexplained(self, i: int) -> np.ndarray:
-        return np.asarray(self.errors[i] > self.limits[i] + _SLACK * self.moved.get(i, 0))
+        if i not in self.moved:
+            return self._off(i)
+        with np.errstate(over="ignore"):
+            return np.asarray(self.errors[i] > self.limits[i] + _SLACK * self.moved[i])
+
+    @property
+    def unexplained(self) -> int:
+        """How many values, detections and shapes differ with no excuse so far."""
+        values = sum(int(self._unexplained(i).sum()) for i in self._compared())
+        rows = sum(int((rows.missing & ~rows.unstable).sum()) for rows in self.rows)
+        return values + rows + len(self.got) - len(self.errors.keys() | self.reshaped)
 
     def _follow_from_flips(self, wrong: Sequence[int]) -> bool:
         """Whether what is unexplained may be decisions that other flips turned in their turn.
@@ -181,11 +279,17 @@ class Comparison:
         wrong = [i for i in self._compared() if self._unexplained(i).any()]
         if not wrong or self._follow_from_flips(wrong):
             return None
-        i = wrong[0]
+        i = max(wrong, key=lambda i: self._share(i, self.errors[i], self._unexplained(i)))
         where = self._unexplained(i)
-        error = self.errors[i][where].max()
-        text = f"error {error:.2g}" if np.isfinite(error) else "NaN or infinity on one side only"
-        if i in self.noise:
+        error = self._share(i, self.errors[i], where)
+        if not numbers.is_real(self.expected[i]):
+            text = f"integers differ by up to {self.errors[i][where].max():.0f}"
+            text = "booleans differ" if self.expected[i].dtype == bool else text
+        elif np.isinf(self.errors[i][where]).any():
+            text = "NaN or infinity on one side only"
+        else:
+            text = f"error {error:.2g} (tolerance {self.tolerance:g})"
+        if self.noise.get(i):
             text += f", float noise {self.noise[i]:.1g}"
         if where.mean() < 0.5:
             corners = (f"{axis.min()}:{axis.max() + 1}" for axis in np.nonzero(where))
@@ -205,29 +309,30 @@ class Comparison:
         rows = sum(int(max(rows.missing.sum(), rows.extra.sum())) for rows in self.rows)
         return values + rows + len(self.reshaped)
 
-    def relative_error(self) -> float:
-        """The largest error within the tolerance, as a share of its output's largest magnitude."""
-        return max(
-            (self._error(i) / (numbers.scale(self.expected[i]) or 1) for i in self._compared()),
-            default=0,
-        )
+    def error(self, matched: bool) -> float | None:
+        """The largest error in the units of the tolerance: outside flips, or else of the fault."""
+        errors = [
+            self._share(i, self.errors[i], ~self._off(i) if matched else self._unexplained(i))
+            for i in self._compared()
+        ]
+        error = max(errors, default=math.inf)
+        return error if math.isfinite(error) and (matched or error) else None
 
-    def beyond_noise(self, factor: float) -> bool:
-        """Whether an error is `factor` times the model's own rounding error, or more."""
-        return any(0 < factor * self.noise.get(i, 0) < self._error(i) for i in self._compared())
+    def overall_errors(self) -> dict[int, float]:
+        """Each output's largest error outside flips, as a share of its largest magnitude."""
+        return {
+            i: float(np.max(self.errors[i], where=~self._off(i), initial=0))
+            / (numbers.scale(self.expected[i]) or 1)
+            for i in self._compared()
+        }
 
     def _compared(self) -> list[int]:
         return [i for i in self.errors if i not in self.random]
 
-    def _error(self, i: int) -> float:
-        return float(self.errors[i][~self._off(i)].max(initial=0))
-
-    def summary(self) -> str:
+    def summary(self, error: float | None) -> str:
         """The account of a comparison that has no fault."""
-        compared = self._compared()
-        error = max(map(self._error, compared), default=0)
-        parts = [f"error {error:.2g}" if compared or not self.random else "same shapes"]
-        if self.noise:
+        parts = ["same shapes" if error is None and self.random else f"error {error or 0:.2g}"]
+        if any(self.noise.values()):
             parts.append(f"float noise {max(self.noise.values()):.1g}")
         if self.rows:
             parts.append(f"{sum(rows.scores.size for rows in self.rows)} detections")
@@ -250,11 +355,8 @@ class Comparison:
             doubts["not-finite"] = "the model's outputs are all NaN or infinite"
         if any(rows.arbitrary for rows in self.rows):
             doubts["tied-scores"] = "so many scores tie that most detections could not be compared"
-        for i, noise in self.noise.items():
-            if _SLACK * noise > numbers.scale(self.expected[i]) / 10:
-                doubts["noisy-output"] = (
-                    f"{self.names[i]} is mostly float noise in the model itself"
-                )
+        for i in self._drowned:
+            doubts["noisy-output"] = f"{self.names[i]} is mostly float noise in the model itself"
         for i, moved in self.moved.items():
             if (
                 i not in self.random

@@ -53,6 +53,15 @@ def outputs(model: ir.Model) -> list[Port]:
     return [port(value) for value in model.graph.outputs]
 
 
+def made_up_names(model: ir.Model) -> set[str]:
+    """The outputs that dynamo named after their operator, or after the input that they hand on."""
+    return {
+        y.name or ""
+        for y in model.graph.outputs
+        if (node := y.producer()) is None or node.name == f"node_{y.name}"
+    }
+
+
 def random_nodes(model: ir.Model) -> list[ir.Node]:
     def drops(node: ir.Node) -> bool:
         if node.op_type != "Dropout" or (switch := reading.argument(node, 2)) is None:

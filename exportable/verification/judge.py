@@ -1,6 +1,8 @@
 """Runs a graph and its unpatched model on the same inputs, one trial at a time."""
 
 import contextlib
+import itertools
+import math
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -10,20 +12,37 @@ import torch
 
 from exportable.arguments.example import Example, values_in
 from exportable.arguments.trees import Leaf
+from exportable.findings import Finding
 from exportable.passes import reading
-from exportable.verification import graphs, inspection, runtimes, values
+from exportable.verification import graphs, inspection, interface, numbers, runtimes, stateful
 from exportable.verification.binding import Binding, bindings
+from exportable.verification.bounds import Overrun
 from exportable.verification.compare import Comparison
+from exportable.verification.excuses import Excuses
 from exportable.verification.flaws import torch_flaw
-from exportable.verification.numbers import TOLERANCE
+from exportable.verification.masks import is_uniform
 from exportable.verification.plan import Plan
-from exportable.verification.reference import Reference
-from exportable.verification.report import Status, Trial
-from exportable.verification.ties import turned_runs
+from exportable.verification.reference import Reference, flattened, type_names
+from exportable.verification.report import SEED, Status, Trial
+from exportable.verification.values import Kind, Source
+from exportable.verification.variety import Variety
 
 EXAMPLE = "the example"
-#: Trials at the example's shape, and how they scale its values.
-_GAINS = {"new values": -0.7, "larger values": 3.0}
+#: The trials at the example's shape.
+_KINDS = {
+    "new values": Kind(-0.7, "at the end"),
+    "larger values": Kind(3, "at the start"),
+    "smooth values": Kind(1, "scattered", smooth=True),
+    "larger, smooth values": Kind(3, "at the start", smooth=True),
+    "small values among zeros": Kind(0.02, "scattered", holes=True),
+    "zeros": Kind(0, "as in the example"),
+}
+#: On these, many a model is at the edge of what it is defined for.
+_EDGES = ("small values among zeros", "zeros")
+#: Tried only for an output that no other trial changed.
+_EXTREMES = (Kind(100, "scattered"), Kind(-100, "scattered", smooth=True))
+#: Past this many input values, a graph with no dynamic axis gets two trials fewer.
+_FEW_ELEMENTS = 2**16
 _JUMP = 100
 _LAST_BIT = 1e-7
 
@@ -47,21 +66,41 @@ class Judge:
         tolerance: float | None = None,
         input_names: Sequence[str] | None = None,
     ) -> None:
-        self.tolerance = TOLERANCE if tolerance is None else tolerance
+        self.tolerance = numbers.TOLERANCE if tolerance is None else tolerance
         self.example = Example(model, args, kwargs)
         self.reference = Reference(model, self.example)
+        #: Whether the graph had to be stopped, for the time or the memory that it took.
+        self.overrun = False
+        self._excuses = Excuses(self.reference)
+        self._variety = Variety()
+        self._recall: stateful.Recall | None = None
         self._usual_error: float | None = None
+        #: The model's outputs on the example, and the name of the type of each.
+        self._expected: list[Leaf] | None = None
+        self._types: list[str | None] = []
+        self._calls = 0
+        self._floors: list[float] = []
+        tensors = {i: self.example.values[i] for i in self.example.tensors}
+        self._sources = {
+            i: Source(x, self.example.names[i], [y for j, y in tensors.items() if j != i])
+            for i, x in tensors.items()
+        }
 
-        loaded = reading.read(graph)
-        inspection.require_weights(loaded, graph, model, self.example)
-        choices = bindings(self.example, graphs.inputs(loaded), input_names)
-        drawn = reading.downstream(loaded, (n.outputs[0] for n in graphs.random_nodes(loaded)))
-        self._random_outputs = {i for i, y in enumerate(loaded.graph.outputs) if y in drawn}
-        del loaded
+        choices = self._read(graph, input_names)
         self.runtime = runtimes.load(graph, target, provider)
         self.binding = choices[0]
         if len(choices) > 1:
             self.binding = next(filter(self._matches_with, choices), choices[0])
+            self._excuses.has_failed = False
+
+    def _read(self, graph: reading.Source, input_names: Sequence[str] | None) -> list[Binding]:
+        """Note what is needed of the graph, and give the ways in which the example may feed it."""
+        loaded = reading.read(graph)
+        inspection.require_weights(loaded, graph, self.reference.model, self.example)
+        drawn = reading.downstream(loaded, (n.outputs[0] for n in graphs.random_nodes(loaded)))
+        self._excuses.random = {i for i, y in enumerate(loaded.graph.outputs) if y in drawn}
+        self._outputs, self._made_up = graphs.outputs(loaded), graphs.made_up_names(loaded)
+        return bindings(self.example, graphs.inputs(loaded), input_names)
 
     @property
     def axes(self) -> dict[str, int]:
@@ -70,16 +109,24 @@ class Judge:
 
     def run_plan(self) -> Iterator[Trial]:
         """Trials on the example, on new values, and at other shapes. Each runs when asked for."""
-        for trial in self.at_example():
+        for trial in itertools.chain(self.at_example(), self.at_shapes()):
             yield trial
-            if trial.label == EXAMPLE and trial.status == "rejected":
+            if self.overrun or (trial.label == EXAMPLE and trial.status == "rejected"):
                 return
-        yield from self.at_shapes()
 
     def at_example(self) -> Iterator[Trial]:
         yield self._judge(EXAMPLE, self.axes, [self.example.values])
-        for label, gain in _GAINS.items():
-            yield self._judge(label, self.axes, self._inputs(self.axes, gain))
+        sources = self._sources.values()
+        smooth = any(source.is_signal for source in sources)
+        left_out = {"larger, smooth values", *([] if smooth else ["smooth values"])}
+        if not self.axes and sum(source.example.numel() for source in sources) > _FEW_ELEMENTS:
+            larger = "larger values" if smooth else "larger, smooth values"
+            left_out = {larger, "smooth values", "small values among zeros"}
+        if not any(source.can_be_zero for source in sources):
+            left_out.add("zeros")
+        for label, kind in _KINDS.items():
+            if label not in left_out and not self.overrun:
+                yield self._judge(label, self.axes, self._inputs(self.axes, kind))
 
     def at_shapes(self) -> Iterator[Trial]:
         return iter(Plan(self.binding.space, self.trial))
@@ -88,26 +135,77 @@ class Judge:
         """A trial on new values, with `sizes` for the axes that it names."""
         sizes = self.binding.resolve(sizes)
         changed = [f"{name}={size}" for name, size in sizes.items() if size != self.axes[name]]
-        return self._judge(", ".join(changed) or "new values", sizes, self._inputs(sizes, 0.9))
+        kind = Kind(0.9, ("at the end", "at the start", "scattered")[sum(sizes.values()) % 3])
+        return self._judge(", ".join(changed) or "new values", sizes, self._inputs(sizes, kind))
 
     def repeat(self, trial: Trial) -> Trial:
         """A trial on the very inputs of `trial`, which may come from another judge."""
         return self._judge(trial.label, trial.sizes, [values_in(trial.args, trial.kwargs)])
 
+    def findings(self, trials: Sequence[Trial]) -> list[Finding]:
+        """What belongs to no one trial: names, types, state, and outputs that never varied."""
+        try:
+            expected = self._on_example()
+        except Exception:  # the example's trial says so
+            return []
+        findings = [*interface.misnamed_inputs(self.binding)]
+        pairs = list(zip(expected, self._types, strict=True))
+        if len(pairs) != len(self._outputs):  # the graph may have no outputs for Python's numbers
+            pairs = [pair for pair in pairs if pair[1]]
+        leaves, types = [leaf for leaf, _ in pairs], [name for _, name in pairs]
+        findings += interface.mistyped_outputs(self._outputs, leaves, types)
+        if self._recall is None:
+            for inputs in (
+                next(self._inputs(self.axes, _KINDS["new values"])),
+                self.example.values,
+            ):
+                with contextlib.suppress(Exception):
+                    self._recall = stateful.Recall(self.reference, inputs, expected)
+                    break
+        if self._recall and (state := self._recall.finding()):
+            findings.append(state)
+        if not any(trial.failed for trial in trials):  # else the order of outputs is in doubt
+            findings += interface.misnamed_outputs(self._outputs, self._made_up, leaves)
+            findings += self._constant_outputs(trials)
+        return findings
+
+    def _constant_outputs(self, trials: Sequence[Trial]) -> Iterator[Finding]:
+        variety, tried = self._variety, {trial.label for trial in trials}
+        ordinary = [(label, _KINDS[label]) for label in ("new values", "larger values", "zeros")]
+        more = [(EXAMPLE, None), *ordinary, *(("extreme values", kind) for kind in _EXTREMES)]
+        differs = False
+        for label, kind in more:
+            if label not in tried and (variety.constant or label == EXAMPLE):
+                inputs = self._inputs(self.axes, kind) if kind else [self.example.values]
+                differs |= self._judge(label, self.axes, inputs).failed
+        if not variety.constant:
+            return
+        expected = self._on_example()
+        arrays = [np.asarray(leaf.value) for leaf in expected]
+        if len(arrays) != len(self._outputs):
+            arrays = [leaf.value for leaf in expected if isinstance(leaf.value, np.ndarray)]
+        comparison = Comparison(expected, arrays, self.tolerance)
+        if names := variety.could_vary(self.reference, self.example.values, comparison):
+            message = f"{graphs.some(names)} never varied, so that the graph matches proves little"
+            if differs:
+                message += "; on values 100 times as large, the graph differs from the model"
+            remedy = "verify with trained weights, and an example on which the output has content"
+            yield Finding("constant-output", message, remedy=remedy)
+
     def _matches_with(self, binding: Binding) -> bool:
         self.binding = binding
         return self.trial({}).status == "ok"
 
-    def _inputs(self, sizes: dict[str, int], gain: float) -> Iterator[list[Any]]:
+    def _inputs(self, sizes: dict[str, int], kind: Kind) -> Iterator[list[Any]]:
         """Inputs at `sizes`, then plainer ones for a model that refuses those."""
         example = self.example.values
-        generator = torch.Generator().manual_seed(zlib.crc32(repr((sizes, gain)).encode()))
+        generator = torch.Generator().manual_seed(zlib.crc32(repr((sizes, *kind)).encode(), SEED))
         layouts = [self.binding.shapes(sizes)]
         if (followed := self.binding.shapes(sizes, follow=True)) != layouts[0]:
             layouts.append(followed)
         for shapes in layouts:
             fresh = [
-                values.disturbed(x, shapes[i], gain, generator) if i in shapes else x
+                self._sources[i].made(shapes[i], kind, generator) if i in shapes else x
                 for i, x in enumerate(example)
             ]
             yield fresh
@@ -118,9 +216,31 @@ class Judge:
                 bounds if whole and (sizes != self.axes or len(whole) < len(shapes)) else ()
             ):
                 yield [
-                    values.cautious(example[i], shapes[i], bound) if i in whole else x
+                    self._sources[i].cautious(shapes[i], bound) if i in whole else x
                     for i, x in enumerate(fresh)
                 ]
+
+    def _on_example(self) -> list[Leaf]:
+        if self._expected is None:
+            output = self.reference.call(self.example.values)
+            self._expected, self._types = flattened(output), type_names(output)
+            self._calls = self.reference.calls
+            self._floors = [numbers.scale(np.asarray(y.value)) * 1e-5 for y in self._expected]
+        return self._expected
+
+    def _from_model(self, label: str, inputs: Sequence[Any]) -> list[Leaf]:
+        if inputs is self.example.values:
+            return self._on_example()
+        if label == "new values" and self._recall is None and self._expected is not None:
+            self._recall = stateful.Recall(self.reference, inputs, self._expected)
+            first, self._recall.first = self._recall.first, []
+            return first
+        # A loop that runs until its values have grown enough never ends on zeros.
+        self.reference.most_calls = 100 * self._calls + 50_000 if label in _EDGES else math.inf
+        try:
+            return self.reference.run(inputs)
+        finally:
+            self.reference.most_calls = math.inf
 
     def _judge(self, label: str, sizes: dict[str, int], choices: Iterable[list[Any]]) -> Trial:
         """A trial on the first of `choices` that the model accepts."""
@@ -131,61 +251,60 @@ class Judge:
 
         for inputs in choices:
             try:
-                expected = self.reference.run(inputs)
+                expected = self._from_model(label, inputs)
                 break
             except Exception as error:
                 refusal = f"{type(error).__name__}: {runtimes.brief(error, 200)}"
         else:
             return trial("rejected", refusal)
         try:
-            got = self.runtime.run(self.binding.feed(inputs))
+            got = self.runtime.bounded(self.binding.feed(inputs), self.reference.seconds)
         except Exception as error:
+            self.overrun |= isinstance(error, Overrun)
             return trial("error", runtimes.brief(error))
-        comparison, fault = self.compare(inputs, expected, got)
+        comparison, fault = self.compare(inputs, expected, got, label)
         if fault and label != EXAMPLE and (flaw := torch_flaw(self.reference, inputs)):
             return trial("rejected", flaw)
+        measured = comparison.error(matched=not fault)
         if fault:
-            return trial("wrong", fault)
-        doubts = comparison.doubts()
-        if self._has_jumped(comparison, inputs, at_example=sizes == self.axes):
+            return trial("wrong", fault, error=measured)
+        self._variety.note(tuple(sizes.values()), comparison)
+        doubts = {} if label in _EDGES else comparison.doubts()
+        if label not in _EDGES and self._has_jumped(comparison, inputs, sizes == self.axes):
             doubts["small-mismatch"] = (
                 f"the error is within the tolerance, but over {_JUMP} times both float noise and "
                 "the error at the example's shape, and other weights may make it large"
             )
-        return trial("ok", comparison.summary(), flipped=comparison.flipped, doubts=doubts)
+        detail = comparison.summary(measured)
+        return trial("ok", detail, flipped=comparison.flipped, doubts=doubts, error=measured)
 
     def _has_jumped(self, comparison: Comparison, inputs: Sequence[Any], at_example: bool) -> bool:
         """Whether a shape adds an error that rounding does not explain, however small."""
-        error = comparison.relative_error()
+        errors = comparison.overall_errors()
+        error = max(errors.values(), default=0)
         if at_example:
             self._usual_error = max(self._usual_error or _LAST_BIT, error)
         if comparison.noise or not self._usual_error or error < _JUMP * self._usual_error:
             return False
-        with contextlib.suppress(Exception):
-            comparison.admit_float64(self.reference.in_float64(inputs))
-        return comparison.beyond_noise(_JUMP)
+        noise = self._excuses.overall_noise(inputs, comparison)
+        return any(0 < _JUMP * noise.get(i, 0) < error for i, error in errors.items())
 
     def compare(
-        self, inputs: Sequence[Any], expected: Sequence[Leaf], got: Sequence[np.ndarray]
+        self,
+        inputs: Sequence[Any],
+        expected: Sequence[Leaf],
+        got: Sequence[np.ndarray],
+        label: str = "",
     ) -> tuple[Comparison, str | None]:
-        """The comparison and its fault. The model runs again only while a mismatch is open."""
+        """The comparison and its fault, for the trial with that label."""
         comparison = Comparison(expected, got, self.tolerance)
         fault = comparison.fault()
         if not fault or comparison.is_structural:
             return comparison, fault
-        if self.reference.is_random:
-            varying = comparison.varying(self.reference.run(inputs, seed=1))
-            if frozen := varying - self._random_outputs:
-                name = comparison.names[min(frozen)]
-                return comparison, f"{name} is random in the model, and fixed in the graph"
-            comparison.random = varying
-            if not comparison.fault():
-                return comparison, None
-        with contextlib.suppress(Exception):  # not every model can run in float64
-            comparison.admit_float64(self.reference.in_float64(inputs))
-        runs = turned_runs(self.reference, inputs)
-        while (fault := comparison.fault()) and (outputs := next(runs, None)):
-            comparison.admit(outputs)
-        if fault and self._random_outputs - comparison.random:
-            fault += "; the graph draws random numbers where the model in eval mode draws none"
-        return comparison, fault
+        if label in _EDGES:
+            comparison.skip_undefined()
+            comparison.admit_below(self._floors)
+        reals = [x for x in inputs if isinstance(x, torch.Tensor) and x.is_floating_point()]
+        flat = "smooth" in label or (bool(reals) and all(map(is_uniform, reals)))
+        at_edge = label in _EDGES
+        return comparison, self._excuses.fault(inputs, comparison, flat or at_edge, at_edge)

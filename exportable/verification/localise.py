@@ -126,6 +126,9 @@ def localise(
     `patching` is None if the patches are not known. Those that prove right are added to `cleared`.
     """
     model = judge.reference.model
+    if trial.status == "error" and judge.overrun:  # it would only have to be stopped again
+        who = "the fault arose in the export: the model itself comes to an end"
+        return _finding(model, "exporter-at-fault", trial, None, who, None)
     values = values_in(trial.args, trial.kwargs)
     expected = judge.reference.run(values)
 
@@ -137,7 +140,7 @@ def localise(
             except Exception:
                 return True, applied.patches
         got = [np.asarray(leaf.value) for leaf in outputs]
-        return judge.compare(values, expected, got)[1] is not None, applied.patches
+        return judge.compare(values, expected, got, trial.label)[1] is not None, applied.patches
 
     ran: list[str] = []
     if patching is not None:
@@ -153,23 +156,23 @@ def localise(
             return _finding(model, "patch-at-fault", trial, module, who, remedy)
         cleared += ran
 
-    feed = judge.binding.feed(values)
+    feed, seconds = judge.binding.feed(values), judge.reference.seconds
     loaded = reading.read(graph)
     try:
-        plain = runtimes.load_onnxruntime(graph, optimize=False).run(feed)
+        plain = runtimes.load_onnxruntime(graph, optimize=False).bounded(feed, seconds)
     except Exception as error:
         node = _node_named_in(str(error), loaded)
         module = None if node is None else reading.module_of(node)
         line = (None, None) if node is None else reading.line_of(node)
     else:
-        if judge.compare(values, expected, plain)[1] is None:
+        if judge.compare(values, expected, plain, trial.label)[1] is None:
             who = (
                 f"the runtime is at fault ({judge.runtime.name}): the graph is right on "
                 "onnxruntime's CPU provider with optimisation off"
             )
             return _finding(model, "runtime-at-fault", trial, None, who, None)
         recorder = _record(judge, values)
-        inner = feed | runtimes.inner_values(graph, feed, _borders(loaded, recorder.depth))
+        inner = feed | runtimes.inner_values(graph, feed, _borders(loaded, recorder.depth), seconds)
         module = _first_lost(recorder, inner, judge.tolerance, loaded.graph)
         line = (None, None)
     if patching is None:

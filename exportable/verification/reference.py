@@ -1,12 +1,12 @@
-"""The eager model as the reference: as it is, in float64, and with near-ties turned."""
+"""The eager model as the reference: as it is, and in float64."""
 
 import contextlib
 import functools
-import random
+import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
@@ -14,6 +14,7 @@ from exportable.arguments import trees
 from exportable.arguments.example import Example, copied, is_number, to_array
 from exportable.arguments.trees import Leaf, leaves
 from exportable.torch_internals import tree_map
+from exportable.verification.chance import OwnGenerators, globals_watched
 
 Context = contextlib.AbstractContextManager[Any]
 _WIDER = {
@@ -34,64 +35,91 @@ class Reference:
         self._preserved = functools.partial(preserved, model, Reach(model))
         self.model = model
         self.example = example
-        #: Whether any run has drawn random numbers.
-        self.is_random = False
+        #: Whether a run has drawn from its own generators, and whether the process's moved in one.
+        self.draws = self.draws_globally = False
+        #: How long the last run took, and how many calls of torch it made.
+        self.seconds = 0.0
+        self.calls = 0
+        #: A run that makes more calls than this is given up.
+        self.most_calls = math.inf
+
+    @contextlib.contextmanager
+    def running(self, unpatched: bool = True) -> Iterator[Callable[..., Any]]:
+        """A function that calls the model. What the calls leave in it is undone only at the end."""
+        from exportable.engine.routing import suspended
+
+        with contextlib.ExitStack() as stack:
+            if unpatched:
+                stack.enter_context(suspended())
+            watched = globals_watched(functools.partial(setattr, self, "draws_globally", True))
+            for context in (self._preserved(), watched, _no_tf32(), torch.no_grad()):
+                stack.enter_context(context)
+            self.model.eval()
+            yield self._call
+
+    def _call(
+        self,
+        values: Sequence[Any],
+        within: Context | None = None,
+        seed: int = 0,
+        prepare: Callable[[torch.Tensor], None] = lambda x: None,
+    ) -> Any:
+        values = copied(values)
+        for index in self.example.tensors:
+            prepare(values[index])
+        args, kwargs = self.example.call(values)
+        start = time.perf_counter()
+        # Under any function mode, torch's transformer layers leave out their fast path, which the
+        # exporters do not take either, and which returns zeros at padded positions.
+        with OwnGenerators(seed, self.most_calls) as own, within or contextlib.nullcontext():
+            output = self.model(*args, **kwargs)
+        self.seconds, self.calls = time.perf_counter() - start, own.calls
+        self.draws |= bool(own.generators)
+        # An output may be a buffer, which is about to be restored.
+        return trees.mapped(trees.copied, output)
 
     def call(
         self,
         values: Sequence[Any],
         within: Context | None = None,
         *,
-        seed: int = 0,
         unpatched: bool = True,
+        **how: Any,
     ) -> Any:
         """The model's output on copies of `values`, computed inside the context `within`."""
-        from exportable.engine.routing import suspended
-
-        args, kwargs = self.example.call(copied(values))
-        with contextlib.ExitStack() as stack:
-            if unpatched:
-                stack.enter_context(suspended())
-            for context in (self._preserved(), self._seeded(seed), _no_tf32(), torch.no_grad()):
-                stack.enter_context(context)
-            self.model.eval()
-            stack.enter_context(within or contextlib.nullcontext())
-            # An output may be a buffer, which is about to be restored.
-            return trees.mapped(trees.copied, self.model(*args, **kwargs))
+        with self.running(unpatched) as call:
+            return call(values, within, **how)
 
     def run(self, values: Sequence[Any], within: Context | None = None, **how: Any) -> list[Leaf]:
-        """`call`, flattened to the tensors and numbers, with each tensor as an array."""
-        return [
-            Leaf(path, to_array(value) if isinstance(value, torch.Tensor) else value)
-            for path, value in leaves(self.call(values, within, **how))
-            if isinstance(value, torch.Tensor) or is_number(value)
-        ]
+        return flattened(self.call(values, within, **how))
+
+    def redrawn(self, values: Sequence[Any]) -> list[Leaf]:
+        """The outputs with other random numbers."""
+        with self.running() as call:
+            if self.draws_globally:  # those can't be seeded, only moved on
+                call(values)
+            return flattened(call(values, seed=1))
 
     def in_float64(self, values: Sequence[Any]) -> list[Leaf]:
         return self.run([_widen(value) for value in values], _Float64())
 
-    @contextlib.contextmanager
-    def _seeded(self, seed: int) -> Iterator[None]:
-        devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
 
-        def states() -> list[Any]:
-            generators = [torch.get_rng_state(), *map(torch.cuda.get_rng_state, devices)]
-            legacy: Any = np.random.get_state()
-            return [*(g.numpy().tobytes() for g in generators), random.getstate(), legacy[2]]
+def flattened(output: Any) -> list[Leaf]:
+    """The tensors and numbers in a model's output, with each tensor as an array."""
+    return [
+        Leaf(path, to_array(value) if isinstance(value, torch.Tensor) else value)
+        for path, value in leaves(output)
+        if isinstance(value, torch.Tensor) or is_number(value)
+    ]
 
-        python_state, numpy_state = random.getstate(), np.random.get_state()
-        with torch.random.fork_rng(devices=devices):
-            try:
-                for generator in (torch.default_generator, *torch.cuda.default_generators):
-                    generator.manual_seed(seed)
-                random.seed(seed)
-                np.random.seed(seed)
-                before = states()
-                yield
-                self.is_random |= states() != before
-            finally:
-                random.setstate(python_state)
-                np.random.set_state(numpy_state)
+
+def type_names(output: Any) -> list[str | None]:
+    """For each of `flattened(output)`, the type that a graph holds it in. None for a number."""
+    return [
+        None if is_number(value) else str(value.dtype.to_real()).removeprefix("torch.")
+        for _, value in leaves(output)
+        if isinstance(value, torch.Tensor) or is_number(value)
+    ]
 
 
 @contextlib.contextmanager
@@ -122,7 +150,7 @@ class _Float64(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         name = getattr(func, "__name__", "")
-        if name in ("__get__", "size", "dim"):
+        if name in ("__get__", "size", "dim") or torch.compiler.is_dynamo_compiling():
             return func(*args, **(kwargs or {}))
         if name in ("float", "half", "bfloat16"):
             return args[0].double()

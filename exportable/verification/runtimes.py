@@ -1,7 +1,10 @@
 """Running a graph in onnxruntime or OpenVINO, in full precision and with telemetry off."""
 
+import functools
 import importlib
+import math
 import os
+import re
 import sys
 from collections.abc import Callable, Collection, Mapping
 from types import ModuleType
@@ -15,10 +18,13 @@ import torch
 from exportable.findings import ExportError
 from exportable.passes.reading import Source, read
 from exportable.targets import TARGETS, target_named
+from exportable.verification import bounds
 from exportable.verification.graphs import UnusableGraph
 
 CPU, CUDA, TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt"))
 Feed = Mapping[str, np.ndarray]
+#: A graph may take this many seconds, plus this many times as long as the model.
+_SECONDS, _TIMES = 10, 200
 
 
 class Runtime(NamedTuple):
@@ -28,6 +34,17 @@ class Runtime(NamedTuple):
     run: Callable[[Feed], list[np.ndarray]]
     #: Providers that were tried first, unasked, and why each did not start.
     passed_over: tuple[str, ...] = ()
+    #: Ends a run that is under way in another thread.
+    stop: Callable[[], Any] = lambda: None
+
+    def bounded(self, feed: Feed, model_seconds: float) -> list[np.ndarray]:
+        """`run`, which Ctrl-C can end. Raises `Overrun` if it takes far longer than the model."""
+        seconds = _SECONDS + _TIMES * model_seconds
+        if CUDA in self.name:  # the first run at each shape searches for kernels
+            seconds *= 10
+        elif TENSORRT in self.name:  # and here it builds an engine
+            seconds = math.inf
+        return bounds.within(seconds, functools.partial(self.run, feed), self.stop)
 
 
 def brief(error: BaseException, length: int = 300) -> str:
@@ -63,19 +80,60 @@ def load(graph: Source, target: str = "onnxruntime", provider: str | None = None
 
 
 def load_onnxruntime(graph: Source, provider: str = CPU, *, optimize: bool = True) -> Runtime:
-    session = _session(graph, provider, optimize=optimize)
+    session = _Session(graph, provider, optimize=optimize)
 
     def run(feed: Feed) -> list[np.ndarray]:
-        outputs = session.run(None, dict(feed))
-        return [y for out in outputs for y in (out if isinstance(out, list) else [out])]
+        return [y for out in session.run(feed) for y in (out if isinstance(out, list) else [out])]
 
-    return Runtime(f"onnxruntime {_onnxruntime().__version__}, {provider}", run)
+    return Runtime(f"onnxruntime {_onnxruntime().__version__}, {provider}", run, stop=session.stop)
+
+
+class _Session:
+    """A session of onnxruntime that can be stopped, and has only the memory that is to spare."""
+
+    def __init__(self, graph: Source, provider: str, *, optimize: bool) -> None:
+        ort = self._ort = _onnxruntime()
+        self._room = bounds.spare_bytes()
+        self._options = ort.RunOptions()
+        # Only an arena has a limit, and only a shared one can be given it. The session keeps the
+        # one that it finds, so an empty one with no limit then takes its place.
+        self._share_arena(self._room)
+        try:
+            self._session = _session(graph, provider, optimize=optimize)
+        finally:
+            self._share_arena(0)
+
+    def _share_arena(self, limit: int) -> None:
+        ort = self._ort
+        kind = ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR
+        ort.create_and_register_allocator(
+            ort.OrtMemoryInfo("Cpu", kind, 0, ort.OrtMemType.DEFAULT),
+            ort.OrtArenaCfg({"max_mem": limit, "arena_extend_strategy": 1}),  # only as requested
+        )
+
+    def run(self, feed: Feed) -> list[Any]:
+        self._options = options = self._ort.RunOptions()
+        options.log_severity_level = 4
+        options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+        try:
+            return list(self._session.run(None, dict(feed), options))
+        except Exception as error:
+            if not re.search(r"bfc_arena|Failed to allocate|bad.alloc", str(error)):
+                raise
+            raise bounds.Overrun(
+                f"the graph needs more memory than the {self._room / 2**30:.1f} GB that are to "
+                f"spare here: {brief(error, 200)}"
+            ) from error
+
+    def stop(self) -> None:
+        self._options.terminate = True
 
 
 def _session(graph: Source, provider: str, *, optimize: bool) -> Any:
     ort = _onnxruntime()
     options = ort.SessionOptions()
     options.enable_cpu_mem_arena = False
+    options.add_session_config_entry("session.use_env_allocators", "1")
     options.enable_mem_pattern = False
     options.log_severity_level = 4
     options.intra_op_num_threads = torch.get_num_threads()
@@ -100,12 +158,15 @@ def _session(graph: Source, provider: str, *, optimize: bool) -> Any:
     return session
 
 
-def inner_values(graph: Source, feed: Feed, names: Collection[str]) -> dict[str, np.ndarray]:
+def inner_values(
+    graph: Source, feed: Feed, names: Collection[str], model_seconds: float = 1
+) -> dict[str, np.ndarray]:
     """Values from inside the graph, as onnxruntime's CPU provider computes them unoptimised."""
     model = ir.external_data.load_to_model(read(graph).clone())
     known = ir.convenience.create_value_mapping(model.graph)
     model.graph.outputs[:] = [known[name] for name in names]
-    values = _session(model, CPU, optimize=False).run(None, dict(feed))
+    session = _Session(model, CPU, optimize=False)
+    values = Runtime(CPU, session.run, stop=session.stop).bounded(feed, model_seconds)
     return {n: v for n, v in zip(names, values, strict=True) if isinstance(v, np.ndarray)}
 
 
@@ -195,6 +256,8 @@ def _load_openvino(graph: Source) -> Runtime:
         message = f"OpenVINO cannot load the graph: {brief(error, 500)}"
         raise UnusableGraph.because("load-error", message) from error
 
+    running: list[Any] = []
+
     def run(feed: Feed) -> list[np.ndarray]:
         # An input that the graph passes straight on has its output's name as well.
         given = {
@@ -204,7 +267,12 @@ def _load_openvino(graph: Source) -> Runtime:
         }
         # A request that has failed once cannot be trusted again.
         request = compiled.create_infer_request()
-        request.infer(given)
+        running[:] = [request]
+        try:
+            request.infer(given)
+        finally:
+            running.clear()
         return [np.array(tensor.data) for tensor in request.output_tensors]
 
-    return Runtime(f"OpenVINO {openvino.__version__.split('-')[0]}, CPU, float32", run)
+    name = f"OpenVINO {openvino.__version__.split('-')[0]}, CPU, float32"
+    return Runtime(name, run, stop=lambda: [request.cancel() for request in running])
