@@ -99,7 +99,7 @@ EXPLANATIONS = {
         " block. It was exported without patches. A deep copy is another model."
     ),
     "output-type": (
-        "An output has another type in the graph than in the model. That is an error between floats,"
+        "An output has another type in the graph than in the model. It is an error between floats,"
         " integers and booleans, and a warning between two widths. An explicit cast settles it."
     ),
     "patch-at-fault": (

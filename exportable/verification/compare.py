@@ -9,6 +9,7 @@ from exportable.arguments.example import names_for
 from exportable.arguments.trees import Leaf
 from exportable.verification import numbers
 from exportable.verification.detections import Detections, find_detections
+from exportable.verification.selections import Selection, axis_of_change
 
 Arrays = Sequence[np.ndarray]
 #: The graph may be this many times as far off as rounding or a near-tie moves the model itself.
@@ -39,8 +40,10 @@ class _Rows:
         self.possible = np.zeros_like(self.extra)
 
     def admit(self, other: Arrays) -> None:
-        self.unstable |= self.group.pair(self.expected, other, _DRIFT * self.tolerance) < 0
-        self.possible |= self.group.pair(self.got, other, _DRIFT * self.tolerance) >= 0
+        kept = self.group.pair(self.expected, other, _DRIFT * self.tolerance)
+        found = self.group.pair(self.got, other, _DRIFT * self.tolerance)
+        self.unstable |= kept < 0
+        self.possible |= (found >= 0) & ~np.isin(found, kept)
 
     @property
     def arbitrary(self) -> bool:
@@ -78,6 +81,7 @@ class Comparison:
         #: Outputs that are random on both sides, and outputs whose shape hangs on a near-tie.
         self.random: set[int] = set()
         self.reshaped: set[int] = set()
+        self._selections: dict[int, Selection] = {}
         self.rows: list[_Rows] = []
         self.errors: dict[int, np.ndarray] = {}
         #: What each value's error is a share of, and how far the value may be off.
@@ -219,13 +223,29 @@ class Comparison:
         for i, (a, b) in enumerate(zip(arrays, self.got, strict=True)):
             if i not in self.errors and numbers.close(a, b, _DRIFT * self.tolerance):
                 self.reshaped.add(i)
+            elif i not in self.reshaped and not any(i in rows.group.members for rows in self.rows):
+                self._admit_selection(i, a)
         aligned = self._aligned(arrays, _DRIFT)
         return {i: aligned[i] for i in self.errors if aligned[i].shape == self.expected[i].shape}
+
+    def _admit_selection(self, i: int, other: np.ndarray) -> None:
+        axis = axis_of_change(self.expected[i].shape, other.shape)
+        if (
+            i not in self._selections
+            and axis is not None
+            and (i not in self.errors or self._off(i).any())
+        ):
+            self._selections[i] = Selection(self.expected[i], self.got[i], axis, self.tolerance)
+        if i in self._selections:
+            self._selections[i].admit(other)
+            if not self._selections[i].unexplained:
+                self.reshaped.add(i)
 
     def _admit_moves(self, i: int, change: np.ndarray) -> None:
         change = np.where(change > self.limits[i] / _SLACK, change, 0)
         if not numbers.is_real(self.expected[i]):
-            change = np.where(change > 0, np.inf, 0)
+            # One label or index is no nearer to the next than to any other, but amounts are.
+            change = np.where(change > self.scales[i] / 1000, np.inf, change)
         elif change.ndim > 2 and min(change.shape[-2:]) >= 16:
             change = numbers.widened(change)  # neighbouring flips cancel along a line
         self.moved[i] = np.maximum(self.moved.get(i, 0), change)
@@ -250,6 +270,7 @@ class Comparison:
         """How many values, detections and shapes differ with no excuse so far."""
         values = sum(int(self._unexplained(i).sum()) for i in self._compared())
         rows = sum(int((rows.missing & ~rows.unstable).sum()) for rows in self.rows)
+        rows += sum(selection.unexplained for selection in self._selections.values())
         return values + rows + len(self.got) - len(self.errors.keys() | self.reshaped)
 
     def _follow_from_flips(self, wrong: Sequence[int]) -> bool:
@@ -289,7 +310,7 @@ class Comparison:
             text = "NaN or infinity on one side only"
         else:
             text = f"error {error:.2g} (tolerance {self.tolerance:g})"
-        if self.noise.get(i):
+        if i in self.noise:
             text += f", float noise {self.noise[i]:.1g}"
         if where.mean() < 0.5:
             corners = (f"{axis.min()}:{axis.max() + 1}" for axis in np.nonzero(where))
@@ -327,7 +348,7 @@ class Comparison:
         }
 
     def _compared(self) -> list[int]:
-        return [i for i in self.errors if i not in self.random]
+        return [i for i in self.errors if i not in self.random | self.reshaped]
 
     def summary(self, error: float | None) -> str:
         """The account of a comparison that has no fault."""
@@ -361,7 +382,7 @@ class Comparison:
             if (
                 i not in self.random
                 and self._off(i).any()
-                and (moved > self.limits[i]).mean() > 0.5
+                and (moved > np.maximum(self.limits[i], self.scales[i] / 1000)).mean() > 0.5
             ):
                 doubts["near-ties"] = f"most of {self.names[i]} hangs on near-ties"
         return doubts

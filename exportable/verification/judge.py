@@ -305,6 +305,6 @@ class Judge:
             comparison.skip_undefined()
             comparison.admit_below(self._floors)
         reals = [x for x in inputs if isinstance(x, torch.Tensor) and x.is_floating_point()]
-        flat = "smooth" in label or (bool(reals) and all(map(is_uniform, reals)))
+        flat = bool(reals) and all(map(is_uniform, reals))
         at_edge = label in _EDGES
         return comparison, self._excuses.fault(inputs, comparison, flat or at_edge, at_edge)

@@ -116,7 +116,8 @@ def pooled(gaps: np.ndarray) -> np.ndarray:
     The few places at which a decision turned are no sample of noise, and are left out.
     """
     gaps = magnitudes(gaps)
-    most = min(float(gaps.max(initial=0)), 30 * _typical(gaps))
+    is_noise = np.count_nonzero(gaps) > gaps.size / 10
+    most = min(float(gaps.max()), 30 * _typical(gaps)) if is_noise else 0
     return np.broadcast_to(_slice_peaks(gaps, most), gaps.shape)
 
 

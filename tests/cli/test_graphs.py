@@ -64,7 +64,7 @@ def test_a_checkout_with_a_lightning_checkpoint(run, exporter):
 
     report = json.loads(result.stdout)
     assert report == json.loads(Path("report.json").read_text())
-    assert (report["format_version"], report["weights"], report["opset"]) == (1, "checkpoint", 18)
+    assert (report["format_version"], report["weights"], report["opset"]) == (2, "checkpoint", 18)
     assert any(trial["sizes"].get("height") == 21 for trial in report["trials"])
     left, right = torch.randn(2, 2, 3, 11, 5)
     expected = {"disp": 3 * (conv(left) - conv(right)).detach()}

@@ -193,7 +193,7 @@ def test_a_report_survives_json(stock):
     report = exportable.verify(model, stock(model, (x,), BATCH), (x,))
     assert Report.from_json(report.to_json()) == report
     assert json.loads(report.to_json()) == report.to_dict()
-    assert (report.to_dict()["format_version"], report.to_dict()["ok"]) == (1, False)
+    assert (report.to_dict()["format_version"], report.to_dict()["ok"]) == (2, False)
     assert not any(trial.args for trial in report.trials)
 
 
