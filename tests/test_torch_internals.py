@@ -156,3 +156,15 @@ def test_copy_versions():
     source, plain = nn.BatchNorm1d(1).state_dict(), collections.OrderedDict()
     internals.copy_versions(source, plain)
     assert plain._metadata[""]["version"] == 2
+
+
+def test_drawing_from():
+    def draw():
+        return torch.rand(2), torch.randperm(9), nn.functional.dropout(torch.ones(9))
+
+    generator, before = torch.Generator().manual_seed(3), torch.get_rng_state()
+    with internals.drawing_from(lambda device: generator):
+        ours = draw()
+    assert torch.equal(torch.get_rng_state(), before)
+    torch.manual_seed(3)
+    assert all(map(torch.equal, ours, draw()))

@@ -107,7 +107,15 @@ def _reals(
         new[torch.rand(x.shape, generator=generator) < 0.2] = 0
         for axis in _smooth_axes(x.shape)[:1]:  # a black border, or silence at the end
             new.movedim(axis, 0)[-(x.shape[axis] // 4) :] = 0
+    if _is_sorted(source) and not is_placeholder:  # boundaries mean nothing out of order
+        new = new.sort().values
     return new if all_finite else torch.where(x.isfinite(), new, x)
+
+
+def _is_sorted(x: torch.Tensor) -> bool:
+    """Whether each row rises, and is too long or too alone to do so by chance."""
+    fewest = 2 if x.ndim == 1 else 4
+    return bool(x.ndim and x.shape[-1] >= fewest and (x[..., 1:] >= x[..., :-1]).all())
 
 
 def _smooth_axes(shape: Sequence[int]) -> list[int]:

@@ -189,3 +189,13 @@ def test_a_flip_may_turn_a_few_more_where_the_model_moved(place, count, error, o
     comparison = Comparison([Leaf((), expected)], [got], 1e-3)
     comparison.admit([Leaf((), turned)])
     assert (comparison.fault() is None) == ok
+
+
+@pytest.mark.parametrize("listing", [lambda x: x[x > 0.5], lambda x: (x > 0.5).nonzero()])
+def test_a_list_may_gain_and_lose_only_rows_at_the_threshold(judged, listing):
+    x = torch.rand(400)
+    x[10::20] = 0.5 + 1.2e-7 * torch.randn(20).sign()
+    wobble = 3e-7 * torch.randn(400).sign()
+    assert judged(listing, lambda x: listing(x + wobble), x).status == "ok"
+    one_lost = wobble - (torch.arange(400) == x.argmax()).float()
+    assert judged(listing, lambda x: listing(x + one_lost), x).status == "wrong"
