@@ -74,7 +74,7 @@ def globals_watched(on_draw: Callable[[], None]) -> Iterator[None]:
     def states() -> tuple[Any, Any, list[torch.Tensor]]:
         return random.getstate(), np.random.get_state(), [g.get_state() for g in generators]
 
-    frames = _other_threads()
+    frames, started = _other_threads(), _threads_made()
     python, numpy, torches = states()
     try:
         yield
@@ -84,11 +84,16 @@ def globals_watched(on_draw: Callable[[], None]) -> Iterator[None]:
         if python != python_now or not same:
             on_draw()
             inside_python = not any(is_users(frame.f_code.co_filename) for frame in frames)
-            if inside_python and frames == _other_threads():
+            if inside_python and frames == _other_threads() and _threads_made() == started + 1:
                 random.setstate(python)
                 np.random.set_state(numpy)
                 for generator, state in zip(generators, torches, strict=True):
                     generator.set_state(state)
+
+
+def _threads_made() -> int:
+    """Shows a thread that came and went. Python numbers them, this unstarted one included."""
+    return int(threading.Thread().name.rpartition("-")[2])
 
 
 def _other_threads() -> list[FrameType]:

@@ -26,6 +26,8 @@ from exportable.verification.reference import Reference, flattened
 #: How often the example is repeated: if the model keeps new tensors, and if it counts or collects.
 _CALLS_IF_STORING, _CALLS_IF_COUNTING = 3, 12
 _DEPTH = 3
+#: A cached value may be rounded otherwise than a fresh one, but by no more than this.
+_DRIFT = 1e-5
 #: What every module has.
 _TORCHS_OWN = frozenset(vars(nn.Module()))
 _REMEDY = (
@@ -60,63 +62,64 @@ class Recall:
         self._reference, self._other, self._expected = reference, other, expected
         #: The number of the first call that gave another output, or 0.
         self._differing = 0
-        self._kept: list[_Slot] = []
+        #: Whether that output was further off than the usual tolerance.
+        self._plainly = False
         with reference.running() as call:
-            marks = [_marks(reference.model)]
             self.first = flattened(call(other))
-            most, count = 2, 1
-            while count < most and not self._differing:
-                count += 1
-                if count == 2:
-                    marks.append(_marks(reference.model))
-                    self._kept = _changed(*marks)
-                # A cache may round otherwise, but not drift.
-                if not self._repeats(call, 1e-5 if self._kept else numbers.TOLERANCE):
-                    self._differing = count
-                elif count == 2 and (again := _changed(marks[1], now := _marks(reference.model))):
-                    counts = any(_plain(marks[1].get(s)) != _plain(now[s]) for s in again)
-                    most = _CALLS_IF_COUNTING if counts else _CALLS_IF_STORING
+            before = _marks(reference.model)
+            if self._repeats(call, 2) and (
+                again := _changed(before, now := _marks(reference.model))
+            ):
+                counts = any(_plain(before.get(slot)) != _plain(now[slot]) for slot in again)
+                most = _CALLS_IF_COUNTING if counts else _CALLS_IF_STORING
+                all(self._repeats(call, number) for number in range(3, most + 1))
 
-    def _repeats(self, call: Callable[..., Any], tolerance: float) -> bool:
+    def _repeats(self, call: Callable[..., Any], number: int) -> bool:
         try:
             outputs = flattened(call(self._reference.example.values))
         except Exception:
-            return False
-        return same(self._expected, outputs, tolerance)
+            outputs = []
+        if not _same(self._expected, outputs):
+            self._differing = number
+            self._plainly = not _same(self._expected, outputs, numbers.TOLERANCE)
+        return not self._differing
 
     def finding(self) -> Finding | None:
         reference = self._reference
         if not self._differing:
             return None
-        if not self._kept and reference.draws_globally:
+        slots = self._changed_slots()
+        if not slots and (reference.draws_globally or not self._plainly):
             return None
         # Kernels that add in any order differ from run to run, with or without a call before.
         afresh = reference.run(reference.example.values)
-        tolerance = 1e-5 if self._kept else numbers.TOLERANCE
-        if not same(self._expected, afresh, tolerance) and (
+        if not _same(self._expected, afresh) and (
             reference.draws_globally or not mostly_differ(self._expected, afresh)
         ):
             return None
         slot, place = None, None
         with contextlib.suppress(Exception):  # the finding stands without its line
-            if slot := self._culprit():
+            if slot := self._culprit(slots):
                 place = self._line_storing(slot)
         file, line = place or _forward_of(slot.module if slot else reference.model)
-        what = f"keeps {slot} between calls" if slot else "keeps state between calls"
         message = (
-            f"the model {what}: at call {self._differing}, the same input gives another output. "
-            "The graph starts afresh at every call"
+            f"the model keeps {slot or 'state'} between calls: at call {self._differing}, the same "
+            "input gives another output. The graph starts afresh at every call"
         )
         return Finding("stateful", message, file, line, _REMEDY, "warning")
 
-    def _culprit(self) -> _Slot | None:
-        """What a call changes and the output depends on: a counter beside it is not the state."""
-        reference = self._reference
-        with reference.running() as call:
-            before = _marks(reference.model, by_content=True)
+    def _changed_slots(self) -> list[_Slot]:
+        """What a call changes, with tensors first."""
+        model = self._reference.model
+        with self._reference.running() as call:
+            before = _marks(model, by_content=True)
             call(self._other)
-            after = _marks(reference.model, by_content=True)
-        slots = sorted(_changed(before, after), key=lambda s: _plain(after[s]) == after[s])
+            after = _marks(model, by_content=True)
+        return sorted(_changed(before, after), key=lambda slot: _plain(after[slot]) == after[slot])
+
+    def _culprit(self, slots: list[_Slot]) -> _Slot | None:
+        """The one that the output depends on: a counter beside it is not the state."""
+        reference = self._reference
         if len(slots) < 2:
             return next(iter(slots), None)
 
@@ -132,7 +135,7 @@ class Recall:
             return []
 
         usual = last_output(None)
-        return next((s for s in slots[:8] if not same(usual, last_output(s), 1e-5)), slots[0])
+        return next((s for s in slots[:8] if not _same(usual, last_output(s))), slots[0])
 
     def _line_storing(self, slot: _Slot) -> tuple[str, int] | None:
         """The last line of the user's, in one call, after which `slot` holds something else."""
@@ -159,7 +162,7 @@ class Recall:
         return places[-1] if places else None
 
 
-def same(expected: Sequence[Leaf], got: Sequence[Leaf], tolerance: float) -> bool:
+def _same(expected: Sequence[Leaf], got: Sequence[Leaf], tolerance: float = _DRIFT) -> bool:
     return len(expected) == len(got) and all(
         numbers.close(np.asarray(a.value), np.asarray(b.value), tolerance)
         for a, b in zip(expected, got, strict=True)
