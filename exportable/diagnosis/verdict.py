@@ -104,7 +104,7 @@ class _Judging:
         report.findings = [self._with_line(finding) for finding in report.findings]
         audit.checks.progress("comparing the graph with the model")
         for trial in audit.record(self._trials()):
-            if trial.failed and self._quick:
+            if trial.failed and (self._quick or audit.judge.overrun):
                 break
         audit.finish()
         binding = audit.judge.binding
@@ -192,7 +192,7 @@ class _Judging:
             return at_node(finding, audit.graph, model, self._evidence.watch)
         audit.checks.progress(f"looking for the cause at {trial.label}")
         try:
-            place = localise(audit.judge, audit.graph, trial, None, [])
+            place = localise(audit.judge, audit.graph, trial)
         except Exception as error:  # the verdict stands without its explanation
             message = f"{what}; a search for the cause failed: {runtimes.brief(error)}"
             code = "mismatch" if trial.status == "wrong" else "run-error"

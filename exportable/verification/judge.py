@@ -170,14 +170,13 @@ class Judge:
         return findings
 
     def _constant_outputs(self, trials: Sequence[Trial]) -> Iterator[Finding]:
-        variety, tried = self._variety, {trial.label for trial in trials}
-        ordinary = [(label, _KINDS[label]) for label in ("new values", "larger values", "zeros")]
-        more = [(EXAMPLE, None), *ordinary, *(("extreme values", kind) for kind in _EXTREMES)]
-        differs = False
-        for label, kind in more:
-            if label not in tried and (variety.constant or label == EXAMPLE):
-                inputs = self._inputs(self.axes, kind) if kind else [self.example.values]
-                differs |= self._judge(label, self.axes, inputs).failed
+        variety, differs = self._variety, False
+        if sum(trial.label in _KINDS for trial in trials) < 2:  # there was no time to vary them
+            return
+        for kind in _EXTREMES:
+            if variety.constant:
+                inputs = self._inputs(self.axes, kind)
+                differs |= self._judge("extreme values", self.axes, inputs).failed
         if not variety.constant:
             return
         expected = self._on_example()

@@ -1,4 +1,4 @@
-"""Where a wrong graph first parts from its model, and whether a patch or the export did it."""
+"""Where a wrong graph first parts from its model, and whether the runtime is to blame."""
 
 import collections
 import contextlib
@@ -23,8 +23,6 @@ from exportable.verification import numbers, runtimes
 from exportable.verification.judge import Judge
 from exportable.verification.report import Trial
 
-#: Given patches to skip, a context in which the model runs patched. It yields the `Applied`.
-Patching = Callable[[Sequence[str]], contextlib.AbstractContextManager[Any]]
 #: The activations that are kept. Past this, the deepest modules are left out.
 _MOST_BYTES = 2**29
 
@@ -118,74 +116,34 @@ def _tensors(value: Any) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
-def localise(
-    judge: Judge, graph: reading.Source, trial: Trial, patching: Patching | None, cleared: list[str]
-) -> Finding:
-    """Who is at fault for `trial`, and where.
-
-    `patching` is None if the patches are not known. Those that prove right are added to `cleared`.
-    """
+def localise(judge: Judge, graph: reading.Source, trial: Trial) -> Finding:
+    """Where the fault of `trial` arises. The message goes on from one that says what it is."""
     model = judge.reference.model
     if trial.status == "error" and judge.overrun:  # it would only have to be stopped again
-        who = "the fault arose in the export: the model itself comes to an end"
-        return _finding(model, "exporter-at-fault", trial, None, who, None)
+        return Finding("run-error", "the model itself runs these inputs", severity="error")
     values = values_in(trial.args, trial.kwargs)
     expected = judge.reference.run(values)
-
-    def wrong_when_patched(skip: Sequence[str] = ()) -> tuple[bool, list[str]]:
-        assert patching is not None
-        with patching(skip) as applied:
-            try:
-                outputs = judge.reference.run(values, unpatched=False)
-            except Exception:
-                return True, applied.patches
-        got = [np.asarray(leaf.value) for leaf in outputs]
-        return judge.compare(values, expected, got, trial.label)[1] is not None, applied.patches
-
-    ran: list[str] = []
-    if patching is not None:
-        wrong, ran = wrong_when_patched()
-        if wrong and ran:
-            guilty = [name for name in ran if not wrong_when_patched([name])[0]] or ran
-            module = None
-            with contextlib.suppress(Exception), patching(()):
-                theirs = {c.bit: c.array for c in _record(judge, values, unpatched=False).crossings}
-                module = _first_lost(_record(judge, values), theirs, judge.tolerance)
-            who = f"patch {' or '.join(guilty)} is at fault: the model is wrong with it eagerly too"
-            remedy = f"export with skip={guilty!r}, and report this to the patch's authors"
-            return _finding(model, "patch-at-fault", trial, module, who, remedy)
-        cleared += ran
-
     feed, seconds = judge.binding.feed(values), judge.reference.seconds
     loaded = reading.read(graph)
     try:
         plain = runtimes.load_onnxruntime(graph, optimize=False).bounded(feed, seconds)
     except Exception as error:
         node = _node_named_in(str(error), loaded)
-        module = None if node is None else reading.module_of(node)
-        line = (None, None) if node is None else reading.line_of(node)
-    else:
-        if judge.compare(values, expected, plain, trial.label)[1] is None:
-            who = (
-                f"the runtime is at fault ({judge.runtime.name}): the graph is right on "
-                "onnxruntime's CPU provider with optimisation off"
-            )
-            return _finding(model, "runtime-at-fault", trial, None, who, None)
-        recorder = _record(judge, values)
-        inner = feed | runtimes.inner_values(graph, feed, _borders(loaded, recorder.depth), seconds)
-        module = _first_lost(recorder, inner, judge.tolerance, loaded.graph)
-        line = (None, None)
-    if patching is None:
-        who = "the fault arose in the export"
-    elif ran:
-        who = "the exporter is at fault: the patched model is right when run eagerly"
-    else:
-        who = "the exporter is at fault: no patch changes the eager model"
-    finding = _finding(model, "exporter-at-fault", trial, module, who, None)
-    return dataclasses.replace(finding, file=line[0], line=line[1]) if line[0] else finding
+        finding = _in_module(model, None if node is None else reading.module_of(node))
+        file, line = (None, None) if node is None else reading.line_of(node)
+        return dataclasses.replace(finding, file=file, line=line) if file else finding
+    if judge.compare(values, expected, plain, trial.label)[1] is None:
+        message = (
+            f"the runtime is at fault ({judge.runtime.name}): the graph is right on "
+            "onnxruntime's CPU provider with optimisation off"
+        )
+        return Finding("runtime-at-fault", message, severity="error")
+    recorder = _record(judge, values)
+    inner = feed | runtimes.inner_values(graph, feed, _borders(loaded, recorder.depth), seconds)
+    return _in_module(model, _first_lost(recorder, inner, judge.tolerance, loaded.graph))
 
 
-def _record(judge: Judge, values: Sequence[Any], unpatched: bool = True) -> _Recorder:
+def _record(judge: Judge, values: Sequence[Any]) -> _Recorder:
     model = judge.reference.model
     recorder = _Recorder(model)
 
@@ -197,7 +155,7 @@ def _record(judge: Judge, values: Sequence[Any], unpatched: bool = True) -> _Rec
         with model.register_forward_pre_hook(start, with_kwargs=True), recorder.watching():
             yield
 
-    judge.reference.call(values, within(), unpatched=unpatched)
+    judge.reference.call(values, within())
     return recorder
 
 
@@ -217,7 +175,7 @@ def _first_lost(
     recorder: _Recorder,
     theirs: Mapping[Any, np.ndarray],
     tolerance: float,
-    nodes: Iterable[ir.Node] = (),
+    nodes: Iterable[ir.Node],
 ) -> str | None:
     """The module with the first tensor that the other side neither has nor builds a right one on.
 
@@ -258,20 +216,17 @@ def _node_named_in(message: str, graph: ir.Model) -> ir.Node | None:
     return next((node for node in reading.nodes(graph) if node.name in names), None)
 
 
-def _finding(
-    model: torch.nn.Module, code: str, trial: Trial, name: str | None, who: str, remedy: str | None
-) -> Finding:
+def _in_module(model: torch.nn.Module, name: str | None) -> Finding:
     if name is None:
-        return Finding(code, f"at {trial.label}, {who}", remedy=remedy, severity="error")
+        return Finding("exporter-at-fault", "the fault arose in the export", severity="error")
     modules = dict(model.named_modules())
     kind = f" ({type(modules[name]).__name__})" if name in modules else ""
     place = f"module {name}{kind}" if name else f"the model's own forward{kind}"
-    message = f"at {trial.label}, the graph first diverges in {place}; {who}"
+    finding = Finding("exporter-at-fault", f"it first diverges in {place}", severity="error")
     path = name.split(".")
     for length in range(len(path), -1, -1):  # torch's own layers send the reader to their owner
         with contextlib.suppress(KeyError, AttributeError):
-            code_object = inspect.unwrap(modules[".".join(path[:length])].forward).__code__
-            if is_users(code_object.co_filename):
-                file, line = code_object.co_filename, code_object.co_firstlineno
-                return Finding(code, message, file, line, remedy, "error")
-    return Finding(code, message, remedy=remedy, severity="error")
+            code = inspect.unwrap(modules[".".join(path[:length])].forward).__code__
+            if is_users(code.co_filename):
+                return dataclasses.replace(finding, file=code.co_filename, line=code.co_firstlineno)
+    return finding

@@ -44,13 +44,12 @@ class Reference:
         self.most_calls = math.inf
 
     @contextlib.contextmanager
-    def running(self, unpatched: bool = True) -> Iterator[Callable[..., Any]]:
+    def running(self) -> Iterator[Callable[..., Any]]:
         """A function that calls the model. What the calls leave in it is undone only at the end."""
         from exportable.engine.routing import suspended
 
         with contextlib.ExitStack() as stack:
-            if unpatched:
-                stack.enter_context(suspended())
+            stack.enter_context(suspended())
             watched = globals_watched(functools.partial(setattr, self, "draws_globally", True))
             for context in (self._preserved(), watched, _no_tf32(), torch.no_grad()):
                 stack.enter_context(context)
@@ -78,16 +77,9 @@ class Reference:
         # An output may be a buffer, which is about to be restored.
         return trees.mapped(trees.copied, output)
 
-    def call(
-        self,
-        values: Sequence[Any],
-        within: Context | None = None,
-        *,
-        unpatched: bool = True,
-        **how: Any,
-    ) -> Any:
+    def call(self, values: Sequence[Any], within: Context | None = None, **how: Any) -> Any:
         """The model's output on copies of `values`, computed inside the context `within`."""
-        with self.running(unpatched) as call:
+        with self.running() as call:
             return call(values, within, **how)
 
     def run(self, values: Sequence[Any], within: Context | None = None, **how: Any) -> list[Leaf]:
