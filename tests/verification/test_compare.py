@@ -179,7 +179,7 @@ def test_outputs_that_are_empty_or_all_nan_prove_little(judged):
     ],
 )
 def test_a_flip_may_turn_a_few_more_where_the_model_moved(place, count, error, ok):
-    from exportable.arguments.example import Leaf
+    from exportable.arguments.trees import Leaf
     from exportable.verification.compare import Comparison
 
     expected = np.ones(2000, np.float32)
