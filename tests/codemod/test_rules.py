@@ -1,10 +1,12 @@
 """Each rule's own example, and variations of it, fixed on disk and given to the stock exporters."""
 
 import textwrap
+from pathlib import Path
 
 import pytest
 import torch
 
+from exportable import codemod
 from exportable.codemod import RULES
 from support import IMAGE, export, leaves
 
@@ -131,8 +133,8 @@ def test_fixed_code_needs_no_patch(net, run_rules, load, name, exporter):
         graph.assert_matches(load(before).Net(), shape)
 
 
-@pytest.mark.parametrize("code", [c for c in FIXABLE if RULES[c].in_memory])
-def test_the_same_fixes_apply_in_memory(net, load, code, exporter):
+@pytest.mark.parametrize("code", [c for c in FIXABLE if RULES[c].in_memory] + ["EX109", "EX302"])
+def test_an_export_gets_the_same_fixes_in_memory_or_from_a_patch(net, load, code, exporter):
     source = net(BODIES[code])
     module = load(source)
     model, compiled = module.Net().eval(), module.Net.forward.__code__
@@ -161,6 +163,36 @@ def test_what_a_fix_could_change_is_only_reported(net, run_rules, body, code):
     result = run_rules(net(body), fix=True, select=[code])
     assert result.source == net(body)
     assert code in {f.code for f in result.findings}
+
+
+@pytest.mark.parametrize(
+    ("body", "codes"),
+    [
+        ("return x.mean() * x.new_tensor([x.shape[2], x.shape[3]])", []),
+        ("return x.mean() * torch.tensor([x.max().item(), x.shape[3]])", ["EX108", "EX301"]),
+        ("return x - x.mean().data", []),
+        ("return F.interpolate(x, scale_factor=(1, 16 / x.shape[3]))", ["EX112"]),
+    ],
+)
+def test_what_an_operator_patch_repairs_is_left_to_it(net, load, body, codes):
+    model = load(net(body)).Net().eval()
+    graph = export(model, EXAMPLE, "tracer", IMAGE)
+    assert sorted(f.code for f in graph.applied.findings) == codes
+    graph.assert_matches(model, (1, 4, 5, 49))
+
+
+@pytest.mark.parametrize(("newline", "unit"), [("\r\n", "    "), ("\n", "\t")])
+def test_new_blocks_follow_the_files_line_ends_and_indents(net, run_rules, newline, unit):
+    def saved(text):
+        return text.replace("    ", unit).replace("\n", newline)
+
+    body = (
+        "y = (x / 255 if x.max() > 1  # é\n    else x)\nif y.shape[3] % 2: y = y[..., 1:]\nreturn y"
+    )
+    fixed = run_rules(net(body), fix=True)
+    assert len(fixed.fixed) == 2
+    (result,) = codemod.run({Path("net.py"): saved(net(body))}, jobs=1, fix=True)
+    assert result.source == saved(fixed.source)
 
 
 def test_sizes_are_exact_at_every_width(net, run_rules, load, exporter):

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from exportable import ops
 from support import export
 
 SWINIR = os.environ.get("EXPORTABLE_SWINIR")
@@ -29,6 +30,8 @@ class Net(torch.nn.Module):
     result = run_rules(source, fix=True)
     assert [f.code for f in result.fixed] == ["EX501"] * 2 and not result.findings
     old, new = load(source).Net().eval(), load(result.source).Net().eval()
+    x = torch.randn(1, 8, 8, 2)
+    torch.testing.assert_close(torch.jit.script(load(result.source).cut)(x, 4)[0], old(x)[0])
     graph = export(new, (1, 8, 8, 2), exporter, {1: "height", 2: "width"}, patch=False)
     for shape in [(1, 6, 3, 2), (1, 9, 13, 2)]:
         x = torch.randn(shape)
@@ -36,6 +39,25 @@ class Net(torch.nn.Module):
         graph.assert_matches(old, x)
     changed = source.replace("permute(0, 1, 3, 2, 4, 5)", "permute(0, 3, 1, 2, 4, 5)")
     assert [f.code for f in run_rules(changed).findings].count("EX501") == 1
+
+
+@pytest.mark.parametrize("sizes", [(4, 4), (4, 8), (8, 4), (8, 8)])
+def test_what_stands_in_for_a_helper_can_be_viewed_as_its_result_could(sizes):
+    """Where one window spans an axis, `reshape` gives a view with the input's strides."""
+    x = torch.randn(2, 3, *sizes).permute(0, 2, 3, 1)
+    windows = torch.randn(2 * sizes[0] * sizes[1] // 16, 3, 4, 4).permute(0, 2, 3, 1)
+    table = torch.randn(3, 5).t()
+    attn = torch.randn(1, 4, 4).transpose(1, 2)
+    results = [
+        ops.window_partition(x, 4),
+        ops.window_reverse(windows, 4, *sizes),
+        ops.padded_window_partition(x, 4)[0],
+        ops.padded_window_reverse(windows, 4, sizes, sizes),
+        ops.shifted_window_mask(sizes, 4, 2),
+        ops.relative_position_table(3, 3, table),
+        ops.add_decomposed_relative_positions(attn, attn[..., :3], table, table, (2, 2), (2, 2)),
+    ]
+    assert [y.is_contiguous() for y in results] == [True] * len(results)
 
 
 @pytest.mark.skipif(not SWINIR, reason="EXPORTABLE_SWINIR is not set")

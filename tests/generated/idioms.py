@@ -181,7 +181,7 @@ PARTS = {
     "table": [
         "torch.arange(n) * 0.5",
         "torch.linspace(0, 1, n)",
-        "torch.arange(n).flip(0)",
+        "torch.arange(n).flip(0).float()",
         "torch.arange(n) / n",
         "torch.zeros(n)",
         "torch.randn(n)",

@@ -255,6 +255,10 @@ def built_alike(facts: Facts, new: ast.AST | None, first: ast.AST | None) -> boo
         return True
     if new is not None and (made := facts.definition(new)):
         return built_alike(facts, made, first)
+    match facts.callees.get(new) if isinstance(new, ast.Call) else None:
+        case [(Function(body=[ast.Return(value=made)], facts=Facts() as inner), _)]:
+            if inner is not facts and built_alike(inner, made, first):
+                return True
     if isinstance(new, (ast.Name, ast.Attribute)) and isinstance(first, (ast.Name, ast.Attribute)):
         return last_name(new) == last_name(first) and (
             not isinstance(getattr(new, "value", None), ast.Call)

@@ -187,7 +187,7 @@ def _tests_for_no_size(site: Site, test: ast.expr) -> bool:
         case ast.UnaryOp(op=ast.Not()):
             return _tests_for_no_size(site, test.operand)
     value = site.value(test)
-    if not value.varies or value.kind is not Kind.NUMBER:
+    if not value.size or value.data or value.kind is not Kind.NUMBER:
         return False
     if isinstance(test, ast.Compare):
         constants = [getattr(part, "value", None) for part in (test.left, *test.comparators)]

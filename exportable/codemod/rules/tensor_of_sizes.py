@@ -1,6 +1,7 @@
 import ast
 
 from exportable.codemod.analysis import proofs
+from exportable.codemod.analysis.values import Value
 from exportable.codemod.rule import Problem, rule
 from exportable.codemod.rules._legacy import LEGACY_TYPES
 from exportable.codemod.site import ATOM, Site
@@ -25,7 +26,7 @@ def check(site: Site, node: ast.Call) -> Problem | None:
 
     The tracer records `torch.tensor([h, w])`, `as_tensor`, `new_tensor` and `torch.Tensor([h, w])`
     as constants. In an export an operator patch does the same work, but for the legacy constructors
-    and for floats that were made to keep double precision.
+    and for floats, which other fixes give a form that the patch does not know.
     """
     name, data = site.called(node), site.value(node.args[0] if node.args else None)
     operator, receiver, _ = site.operator(node)
@@ -33,7 +34,7 @@ def check(site: Site, node: ast.Call) -> Problem | None:
         return None
     helper, edits = f"{site.ops}.tensor", []
     keywords = {keyword.arg for keyword in node.keywords}
-    patched = not _holds_double(site, node.args[0])
+    patched = _holds_only_ints(data)
     if name in ("torch.tensor", "torch.as_tensor"):
         edits = [site.replace(node.func, helper)]
     elif name in LEGACY_TYPES and proofs.sequence_type(site.facts, node.args[0]) == "plain":
@@ -55,6 +56,7 @@ def check(site: Site, node: ast.Call) -> Problem | None:
     return Problem(node, message, edits, in_memory=not patched)
 
 
-def _holds_double(site: Site, node: ast.expr) -> bool:
-    value = site.value(node)
-    return any(item.double for item in (value, *(value.items or [value.element()])))
+def _holds_only_ints(value: Value) -> bool:
+    if value.item:
+        return all(map(_holds_only_ints, value.items or [value.item]))
+    return value.integral or not value.varies
