@@ -9,8 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from exportable import ops
 from exportable.capture.sizes import is_static, settle, size_tensor
-from exportable.capture.traced_float import is_traced_size
+from exportable.capture.traced_float import TracedFloat, is_traced_size
 from exportable.ops.operators import size_tensors
 from exportable.ops.operators.size_tensors import remember, sizes_in, with_sizes
 
@@ -40,10 +41,12 @@ def tensor_of_sizes(operator: Any, *args: Any, dtype: Any = None, device: Any = 
         return NotImplemented
     shape, data = size_tensors.nested_shape(data), settle(data)
     numbers = size_tensors.leaves(data)
-    if shape is None or is_static(numbers) or not all(map(size_tensors.is_number, numbers)):
-        return NotImplemented
     if len(args) == 2:
         dtype, device = dtype or args[0].dtype, device or args[0].device
+    if any(isinstance(number, TracedFloat) for number in numbers):  # made by a source fix
+        return ops.tensor(data, dtype, device)
+    if shape is None or is_static(numbers) or not all(map(size_tensors.is_number, numbers)):
+        return NotImplemented
     if tracer() or any(isinstance(number, Tensor) for number in numbers):
         device = torch.get_default_device() if device is None else device
         result = size_tensor(data, device, dtype or size_tensors.inferred_dtype(data)).detach()

@@ -169,7 +169,7 @@ def test_what_a_fix_could_change_is_only_reported(net, run_rules, body, code):
     ("body", "codes"),
     [
         ("return x.mean() * x.new_tensor([x.shape[2], x.shape[3]])", []),
-        ("return x.mean() * torch.tensor([x.max().item(), x.shape[3]])", ["EX108", "EX301"]),
+        ("return x.mean() * torch.tensor([x.max().item(), x.shape[3]])", ["EX301"]),
         ("return x - x.mean().data", []),
         ("return F.interpolate(x, scale_factor=(1, 16 / x.shape[3]))", ["EX112"]),
     ],

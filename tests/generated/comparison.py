@@ -12,6 +12,7 @@ from pathlib import Path
 
 import torch
 
+import exportable
 from exportable import codemod
 from exportable.codemod.memory import fix_in_memory
 
@@ -130,7 +131,7 @@ def scripted(old, new):
     for x in INPUTS:
         got, before = result_of(b, x), result_of(a, x)
         # TorchScript itself departs from Python in places. A fix may bring it back in line.
-        if not alike(got, before) and not (got and alike(got, result_of(built(old), x))):
+        if not alike(got, before) and not alike(got, result_of(built(old), x)):
             yield f"scripted result at {x.dtype} {tuple(x.shape)}"
             return
 
@@ -142,14 +143,22 @@ def warmed(net, example):
     return model
 
 
-def right_at(net, example, expected):
+def right_at(net, example, expected, patched=False):
     """The numbers of the inputs at which a trace of `net` gives what is `expected`."""
+    model, context = warmed(net, example), contextlib.nullcontext()
+    if patched:  # what the fixes in memory leave to a patch
+        context = exportable.patched(model, only="operators.tensor_of_sizes", source_fixes=False)
     try:
-        with torch.no_grad():
-            trace = torch.jit.trace(warmed(net, example), example.clone(), check_trace=False)
+        with torch.no_grad(), context:
+            trace = torch.jit.trace(model, example.clone(), check_trace=False)
     except Exception:
         return set()
     return {n for n, wanted in expected.items() if alike(result_of(trace, INPUTS[n]), wanted, 1e-4)}
+
+
+def dtypes(description):
+    kind, *parts = description
+    return tuple(map(dtypes, parts[0])) if kind in (tuple, list) else kind
 
 
 def traced(old, fixed, first, complete):
@@ -169,12 +178,12 @@ def traced(old, fixed, first, complete):
             return  # a number that is an int on one side and a float on the other fits no graph
         except Exception:
             continue
-    if first not in expected or len({str(result[0]) for result in expected.values()}) > 1:
+    if first not in expected or len(set(map(dtypes, expected.values()))) > 1:
         return  # nor does a result whose dtype follows the size
     expected = expected if complete else {first: expected[first]}
     before = {number: expected[number] for number in right_at(old, example, expected)}
     for where, new in fixed.items() if before else ():
-        if lost := before.keys() - right_at(new, example, before):
+        if lost := before.keys() - right_at(new, example, before, where == "in memory"):
             shapes = [tuple(x.shape) for x in (example, INPUTS[min(lost)])]
             yield f"traced {where}: from {shapes[0]}, no longer right at {shapes[1]}"
 

@@ -256,7 +256,9 @@ class _Search:
                     self.end(safe=False)
         elif name.startswith(words.OPS):
             self.end(graph=True) if facts.value(call).tensorlike else self.follow(facts, call)
-        elif name == "builtins.round" and len(call.args) + len(call.keywords) > 1:
+        elif (self.of_truth and facts.value(call).tensorlike) or (
+            name == "builtins.round" and len(call.args) + len(call.keywords) > 1
+        ):
             self.end(safe=False)
         elif name in _PASS_THROUGH or package == "math" or _is_conversion(facts, call):
             self.follow(facts, call)

@@ -1,7 +1,6 @@
 import ast
 
 from exportable.codemod.analysis import proofs
-from exportable.codemod.analysis.values import Value
 from exportable.codemod.rule import Problem, rule
 from exportable.codemod.rules._legacy import LEGACY_TYPES
 from exportable.codemod.site import ATOM, Site
@@ -25,8 +24,8 @@ def check(site: Site, node: ast.Call) -> Problem | None:
     """Sizes are copied into a new tensor.
 
     The tracer records `torch.tensor([h, w])`, `as_tensor`, `new_tensor` and `torch.Tensor([h, w])`
-    as constants. In an export an operator patch does the same work, but for the legacy constructors
-    and for floats, which other fixes give a form that the patch does not know.
+    as constants. In an export an operator patch does the same work, but for the legacy
+    constructors, which it does not see.
     """
     name, data = site.called(node), site.value(node.args[0] if node.args else None)
     operator, receiver, _ = site.operator(node)
@@ -34,7 +33,7 @@ def check(site: Site, node: ast.Call) -> Problem | None:
         return None
     helper, edits = f"{site.ops}.tensor", []
     keywords = {keyword.arg for keyword in node.keywords}
-    patched = _holds_only_ints(data)
+    patched = True
     if name in ("torch.tensor", "torch.as_tensor"):
         edits = [site.replace(node.func, helper)]
     elif name in LEGACY_TYPES and proofs.sequence_type(site.facts, node.args[0]) == "plain":
@@ -54,9 +53,3 @@ def check(site: Site, node: ast.Call) -> Problem | None:
         edits = []
     message = f"{site.quote(node)} is a constant to the tracer"
     return Problem(node, message, edits, in_memory=not patched)
-
-
-def _holds_only_ints(value: Value) -> bool:
-    if value.item:
-        return all(map(_holds_only_ints, value.items or [value.item]))
-    return value.integral or not value.varies

@@ -50,7 +50,7 @@ def add_decomposed_relative_positions(
     along_h, along_w = axis_terms(q, tables, q_size)
     k_h, k_w = map(settle, k_size)
     logits = attn.reshape(-1, k_h, k_w) + along_h.reshape(-1, k_h, 1) + along_w.reshape(-1, 1, k_w)
-    return logits.reshape(*shape_of(q)[:-1], k_h * k_w)
+    return logits.reshape(*shape_of(q)[:-1], k_h * k_w).contiguous()
 
 
 def resized_table(table: torch.Tensor, q_size: Size, k_size: Size) -> torch.Tensor:
