@@ -30,6 +30,16 @@ def has_forward_hooks(module: nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
+def own_tensors(module: nn.Module) -> dict[str, Any]:
+    """The buffers and parameters of `module` itself, quicker than `named_buffers` gives them."""
+    return dict((*module._buffers.items(), *module._parameters.items()))
+
+
+def trace_only(module: nn.Module, args: tuple[Any, ...]) -> None:
+    """Run `module` under the tracer. `torch.jit.trace` also builds a class for each submodule."""
+    torch.jit._get_trace_graph(module, args)
+
+
 def is_scripted_when_traced(function: object) -> bool:
     """Whether `function` is the wrapper that `torch.jit.script_if_tracing` returns."""
     return hasattr(function, "__script_if_tracing_wrapper")

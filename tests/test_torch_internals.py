@@ -168,3 +168,17 @@ def test_drawing_from():
     assert torch.equal(torch.get_rng_state(), before)
     torch.manual_seed(3)
     assert all(map(torch.equal, ours, draw()))
+
+
+def test_own_tensors():
+    norm = nn.BatchNorm1d(2)
+    assert internals.own_tensors(norm).keys() == norm.state_dict().keys()
+    assert internals.own_tensors(norm)["weight"] is norm.weight
+    assert not internals.own_tensors(nn.Sequential(norm))
+
+
+def test_trace_only():
+    seen, layer = [], nn.Linear(2, 2)
+    layer.register_forward_pre_hook(lambda _, args: seen.append(type(args[0].shape[0])))
+    internals.trace_only(layer, (torch.ones(1, 2),))
+    assert seen == [torch.Tensor]

@@ -1,6 +1,7 @@
 """Trace a model again on other inputs, and find the first line that decides differently."""
 
 import contextlib
+import math
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -16,6 +17,8 @@ from exportable.diagnosis.watch import Watch
 from exportable.engine.applied import Ledger
 from exportable.engine.routing import assigned
 from exportable.engine.session import Options, Session
+from exportable.torch_internals import trace_only
+from exportable.verification.chance import OwnGenerators, globals_watched
 
 
 def retrace(call: Call, options: Options, values: Sequence[Any]) -> Watch:
@@ -26,13 +29,14 @@ def retrace(call: Call, options: Options, values: Sequence[Any]) -> Watch:
     with (
         contextlib.suppress(Exception),
         warnings.catch_warnings(action="ignore"),
-        torch.random.fork_rng([]),
+        globals_watched(lambda: None),
+        OwnGenerators(0, math.inf),
         torch.no_grad(),
         assigned(sessions=()),
         session.open(),
         session.tracing(call.export_call(False, options.target), watch.start),
     ):
-        torch.jit.trace(Flat(call.model, call.example), (tensors,), check_trace=False)
+        trace_only(Flat(call.model, call.example), (tensors,))
     return watch
 
 

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import operator
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -80,6 +82,9 @@ class Snapshot:
                 module.training = training
 
     def _take(self, value: Any, depth: int) -> None:
+        if depth >= 0 and type(value) in (dict, OrderedDict, set) and not value:
+            self._undo.append(value.clear)  # each module has a dozen of these, for its hooks
+            return
         if depth < 0 or id(value) in self._seen or found.is_a(value, int, float, str, type):
             return
         self._seen.add(id(value))
@@ -123,7 +128,12 @@ def _refill(
 
 
 def _restore_dict(current: Any, before: dict[Any, Any]) -> None:
-    kind, now = found.built_in(current), found.entries(current)
+    now = found.entries(current)
+    if now.keys() == before.keys() and all(
+        map(operator.is_, map(now.get, before), before.values())
+    ):
+        return
+    kind = found.built_in(current)
     for key in now.keys() - before.keys():
         kind.__delitem__(current, key)
     for key, value in before.items():

@@ -41,7 +41,7 @@ _KINDS = {
 _EDGES = ("small values among zeros", "zeros")
 #: Tried only for an output that no other trial changed.
 _EXTREMES = (Kind(100, "scattered"), Kind(-100, "scattered", smooth=True))
-#: Past this many input values, a graph with no dynamic axis gets two trials fewer.
+#: Past this many input values and weights, a graph with no dynamic axis gets two trials fewer.
 _FEW_ELEMENTS = 2**16
 _JUMP = 100
 _LAST_BIT = 1e-7
@@ -119,7 +119,8 @@ class Judge:
         sources = self._sources.values()
         smooth = any(source.is_signal for source in sources)
         left_out = {"larger, smooth values", *([] if smooth else ["smooth values"])}
-        if not self.axes and sum(source.example.numel() for source in sources) > _FEW_ELEMENTS:
+        tensors = (*(source.example for source in sources), *self.reference.model.parameters())
+        if not self.axes and sum(x.numel() for x in tensors) > _FEW_ELEMENTS:
             larger = "larger values" if smooth else "larger, smooth values"
             left_out = {larger, "smooth values", "small values among zeros"}
         if not any(source.can_be_zero for source in sources):

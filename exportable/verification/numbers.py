@@ -1,6 +1,7 @@
 """How far apart two arrays are, and the scale that a difference is measured against."""
 
 import numpy as np
+import torch
 
 TOLERANCE = 1e-3
 #: A slice needs this many values other than zero for its largest to say what its scale is.
@@ -96,7 +97,7 @@ def _group_peaks(sizes: np.ndarray, fewest: int) -> np.ndarray:
     """For each value, the top of its group. Two powers of two with no value part the groups."""
     with np.errstate(over="ignore"):
         octaves = sizes.astype(np.float32, copy=False).view(np.int32) >> 23
-    counts = np.bincount(octaves.reshape(-1), minlength=256)
+    counts = torch.bincount(torch.from_numpy(np.ravel(octaves)), minlength=256).numpy()
     used = np.flatnonzero(counts[1:]) + 1
     groups = np.split(used, np.flatnonzero(np.diff(used) > 2) + 1)[:-1]
     apart = [group for group in groups if counts[group].sum() >= fewest]

@@ -13,6 +13,8 @@ from torch.overrides import TorchFunctionMode
 from exportable.arguments import trees
 from exportable.arguments.example import Example, copied, is_number, to_array
 from exportable.arguments.trees import Leaf, leaves
+from exportable.engine.routing import suspended
+from exportable.engine.state import Snapshot
 from exportable.torch_internals import tree_map
 from exportable.verification.chance import OwnGenerators, globals_watched
 
@@ -29,10 +31,6 @@ class Reference:
     """Runs `model` in eval mode and unpatched, leaving it, its inputs and the RNGs untouched."""
 
     def __init__(self, model: torch.nn.Module, example: Example) -> None:
-        from exportable.engine.reach import Reach
-        from exportable.engine.state import preserved
-
-        self._preserved = functools.partial(preserved, model, Reach(model))
         self.model = model
         self.example = example
         #: Whether a run has drawn from its own generators, and whether the process's moved in one.
@@ -43,15 +41,18 @@ class Reference:
         #: A run that makes more calls than this is given up.
         self.most_calls = math.inf
 
+    @functools.cached_property
+    def _snapshot(self) -> Snapshot:
+        """The model as every run finds and leaves it. To take it costs as much as a run."""
+        return Snapshot(self.model)
+
     @contextlib.contextmanager
     def running(self) -> Iterator[Callable[..., Any]]:
         """A function that calls the model. What the calls leave in it is undone only at the end."""
-        from exportable.engine.routing import suspended
-
         with contextlib.ExitStack() as stack:
             stack.enter_context(suspended())
             watched = globals_watched(functools.partial(setattr, self, "draws_globally", True))
-            for context in (self._preserved(), watched, _no_tf32(), torch.no_grad()):
+            for context in (self._snapshot.restored(), watched, _no_tf32(), torch.no_grad()):
                 stack.enter_context(context)
             self.model.eval()
             yield self._call

@@ -19,7 +19,7 @@ from exportable.arguments.trees import Leaf
 from exportable.capture.sites import is_users
 from exportable.engine import found
 from exportable.findings import Finding
-from exportable.torch_internals import untraced, write_count
+from exportable.torch_internals import own_tensors, untraced, write_count
 from exportable.verification import numbers
 from exportable.verification.reference import Reference, flattened
 
@@ -194,7 +194,7 @@ def _marks(model: nn.Module, by_content: bool = False) -> dict[_Slot, Any]:
     marks = {}
     for path, module in model.named_modules():
         held = [(name, x) for name, x in vars(module).items() if name not in _TORCHS_OWN]
-        held += [*module.named_buffers(recurse=False), *module.named_parameters(recurse=False)]
+        held += own_tensors(module).items()
         marks |= {_Slot(module, path, name): _mark(x, _DEPTH, by_content) for name, x in held}
     return marks
 
@@ -208,6 +208,8 @@ def _mark(value: Any, depth: int, by_content: bool) -> Any:
     """Something that compares unequal once `value` has changed."""
     if value is None or found.is_a(value, int, float, str):
         return value if value == value else "nan"
+    if type(value) is tuple and all(type(item) is int for item in value):
+        return value
     if found.is_a(value, torch.Tensor) and not nn.parameter.is_lazy(value):
         readable = value.layout == torch.strided and not (value.is_quantized or value.is_meta)
         if readable and value.numel() == 1:  # a counter, perhaps
