@@ -57,7 +57,7 @@ class Audit:
     def __init__(self, call: Call, graph: reading.Source, checks: Checks) -> None:
         self.call, self.graph, self.checks = call, graph, checks
         checks.progress("loading the graph")
-        model = reading.read(graph)
+        self._loaded = model = reading.read(graph)
         self.report = Report(
             str(graph) if isinstance(graph, os.PathLike) else "",
             checks.target,
@@ -92,10 +92,12 @@ class Audit:
                 provider=checks.provider,
                 tolerance=checks.tolerance,
                 input_names=call.input_names,
+                loaded=self._loaded,
             )
         except graphs.UnusableGraph:
             report.findings += tensorrt.check(self.graph, {}) if is_for_engine else ()
             raise
+        del self._loaded
         self.cost = Cost(judge, 2**22 if checks.quick else 2**24)
         report.runtime = judge.runtime.name
         report.findings += self._declare(apart)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 import torch
 
 from exportable.arguments.example import Example, values_in
@@ -41,7 +42,7 @@ _KINDS = {
 _EDGES = ("small values among zeros", "zeros")
 #: Tried only for an output that no other trial changed.
 _EXTREMES = (Kind(100, "scattered"), Kind(-100, "scattered", smooth=True))
-#: Past this many input values and weights, a graph with no dynamic axis gets two trials fewer.
+#: Past this many input values and weights, trials are dear, and there are fewer.
 _FEW_ELEMENTS = 2**16
 _JUMP = 100
 _LAST_BIT = 1e-7
@@ -51,7 +52,8 @@ class Judge:
     """Compares `graph` with `model`, given the inputs that it was exported with.
 
     Raises `ExportError` if the graph does not load, or the example does not fit it. The model, the
-    example and the global random generators are left as they were.
+    example and the global random generators are left as they were. `loaded` saves reading the
+    graph again.
     """
 
     def __init__(
@@ -65,6 +67,7 @@ class Judge:
         provider: str | None = None,
         tolerance: float | None = None,
         input_names: Sequence[str] | None = None,
+        loaded: ir.Model | None = None,
     ) -> None:
         self.tolerance = numbers.TOLERANCE if tolerance is None else tolerance
         self.example = Example(model, args, kwargs)
@@ -86,21 +89,17 @@ class Judge:
             for i, x in tensors.items()
         }
 
-        choices = self._read(graph, input_names)
+        loaded = loaded or reading.read(graph)
+        inspection.require_weights(loaded, graph, model, self.example)
+        drawn = reading.downstream(loaded, (n.outputs[0] for n in graphs.random_nodes(loaded)))
+        self._excuses.random = {i for i, y in enumerate(loaded.graph.outputs) if y in drawn}
+        self._outputs, self._made_up = graphs.outputs(loaded), graphs.made_up_names(loaded)
+        choices = bindings(self.example, graphs.inputs(loaded), input_names)
         self.runtime = runtimes.load(graph, target, provider)
         self.binding = choices[0]
         if len(choices) > 1:
             self.binding = next(filter(self._matches_with, choices), choices[0])
             self._excuses.has_failed = False
-
-    def _read(self, graph: reading.Source, input_names: Sequence[str] | None) -> list[Binding]:
-        """Note what is needed of the graph, and give the ways in which the example may feed it."""
-        loaded = reading.read(graph)
-        inspection.require_weights(loaded, graph, self.reference.model, self.example)
-        drawn = reading.downstream(loaded, (n.outputs[0] for n in graphs.random_nodes(loaded)))
-        self._excuses.random = {i for i, y in enumerate(loaded.graph.outputs) if y in drawn}
-        self._outputs, self._made_up = graphs.outputs(loaded), graphs.made_up_names(loaded)
-        return bindings(self.example, graphs.inputs(loaded), input_names)
 
     @property
     def axes(self) -> dict[str, int]:
@@ -117,12 +116,15 @@ class Judge:
     def at_example(self) -> Iterator[Trial]:
         yield self._judge(EXAMPLE, self.axes, [self.example.values])
         sources = self._sources.values()
-        smooth = any(source.is_signal for source in sources)
-        left_out = {"larger, smooth values", *([] if smooth else ["smooth values"])}
         tensors = (*(source.example for source in sources), *self.reference.model.parameters())
-        if not self.axes and sum(x.numel() for x in tensors) > _FEW_ELEMENTS:
-            larger = "larger values" if smooth else "larger, smooth values"
-            left_out = {larger, "smooth values", "small values among zeros"}
+        smooth = any(source.is_signal for source in sources)
+        is_small = sum(x.numel() for x in tensors) <= _FEW_ELEMENTS
+        if smooth and not is_small:
+            left_out = {"larger values", "smooth values"}
+        else:
+            left_out = {"larger, smooth values", *([] if smooth else ["smooth values"])}
+        if not is_small and not self.axes:
+            left_out.add("small values among zeros")
         if not any(source.can_be_zero for source in sources):
             left_out.add("zeros")
         for label, kind in _KINDS.items():

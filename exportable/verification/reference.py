@@ -46,6 +46,10 @@ class Reference:
         """The model as every run finds and leaves it. To take it costs as much as a run."""
         return Snapshot(self.model)
 
+    @functools.cached_property
+    def _is_training(self) -> bool:
+        return any(module.training for module in self.model.modules())
+
     @contextlib.contextmanager
     def running(self) -> Iterator[Callable[..., Any]]:
         """A function that calls the model. What the calls leave in it is undone only at the end."""
@@ -54,7 +58,8 @@ class Reference:
             watched = globals_watched(functools.partial(setattr, self, "draws_globally", True))
             for context in (self._snapshot.restored(), watched, _no_tf32(), torch.no_grad()):
                 stack.enter_context(context)
-            self.model.eval()
+            if self._is_training:
+                self.model.eval()
             yield self._call
 
     def _call(
