@@ -218,3 +218,44 @@ def tracers_graph_builder() -> Callable[..., Any]:
 
 def is_tracers_node(value: object) -> bool:
     return isinstance(value, _bindings.Node)
+
+
+def tracer_translates(name: str, opset: int) -> bool:
+    """Whether the tracer's exporter has an ONNX form of an operator such as "aten::abs"."""
+    from torch.onnx._internal.torchscript_exporter.registration import registry
+
+    return registry.is_registered_op(name, opset)
+
+
+def returns_tensors(name: str) -> bool:
+    """Whether there is an ATen operator of this name that returns tensors."""
+    schemas = _bindings._jit_get_schemas_for_operator(f"aten::{name}")
+    return any("Tensor" in str(result.type) for schema in schemas for result in schema.returns)
+
+
+def decomposed(
+    function: Callable[..., Any],
+    examples: list[torch.Tensor],
+    shapes: list[list[int]],
+    keep: Callable[[str], bool],
+) -> torch.fx.GraphModule | None:
+    """`function` of tensors like `examples`, in the operators that torch decomposes it into.
+
+    Those whose names pass `keep` stay whole. Each size above 1 in `shapes` is symbolic, and the
+    result is None if torch fixes one.
+    """
+    from torch._decomp import decomposition_table
+    from torch._dispatch.python import enable_python_dispatcher
+    from torch._subclasses import FakeTensorMode
+    from torch.fx.experimental.proxy_tensor import make_fx
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    table = {op: f for op, f in decomposition_table.items() if not keep(op.name().split(".")[0])}
+    mode = FakeTensorMode(shape_env=ShapeEnv(duck_shape=False), allow_non_fake_inputs=True)
+    with on_real_tensors():
+        blanks = [x.new_empty(shape) for x, shape in zip(examples, shapes, strict=True)]
+        fakes = [mode.from_tensor(x, static_shapes=False) for x in blanks]
+        sizes = [n for x in fakes for n in x.shape if isinstance(n, torch.SymInt)]
+        with mode, enable_python_dispatcher():
+            graph = make_fx(function, table)(*fakes)
+    return None if any(size.node.expr.is_number for size in sizes) else graph

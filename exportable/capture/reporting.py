@@ -36,3 +36,9 @@ def reported_to(listener: Callable[[Finding], None] | None) -> Iterator[None]:
         yield
     finally:
         _state.listener = before
+
+
+def note(code: str, message: str) -> None:
+    """Tell the user something about the export as a whole."""
+    if _state.listener is not None:
+        _state.listener(Finding(code, message, severity="note"))

@@ -14,6 +14,8 @@ from exportable.engine.trampoline import original_code
 from exportable.torch_internals import is_scripted_when_traced
 
 Target = Callable[..., Any] | str
+#: As a target, it stands for every operator.
+ATEN = torch.ops.aten
 
 
 class NotImported(LookupError):
@@ -23,6 +25,8 @@ class NotImported(LookupError):
 def describe(target: Target) -> str:
     if isinstance(target, str):
         return target
+    if target is ATEN:
+        return "torch.ops.aten"
     if is_operator(target) and (name := torch.overrides.resolve_name(target)):
         return name
     name = getattr(target, "__qualname__", None) or repr(target)

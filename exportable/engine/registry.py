@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from exportable.capture.export_call import ExportCall
-from exportable.engine.functions import Target, describe
+from exportable.engine.functions import ATEN, Target, describe
 from exportable.findings import ExportWarning, Finding
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -116,7 +116,11 @@ def _check(target: Target, fingerprints: tuple[str, ...]) -> None:
             raise ValueError(f"the target {target!r} is not of the form 'module:name'")
         if target.startswith("*:") and not fingerprints:
             raise ValueError(f"the target {target!r} is recognised by its code: pass upstream=")
-    elif not callable(target) and not isinstance(target, (property, functools.cached_property)):
+    elif not (
+        callable(target)
+        or isinstance(target, (property, functools.cached_property))
+        or target is ATEN
+    ):
         raise TypeError(f"the target {target!r} is not a function, an operator or 'module:name'")
 
 

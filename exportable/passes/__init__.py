@@ -5,12 +5,14 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from exportable.capture.export_call import ExportCall
+from exportable.passes.empty_tensors import reshape_empty_tensors
+from exportable.passes.kernels import supply_kernels
 
 #: Changes a graph in place, and says whether it did.
 Pass = Callable[[ir.Model, ExportCall], bool]
 
 #: In order. They run under both exporters, and under dynamo before its optimiser.
-PASSES: list[Pass] = []
+PASSES: list[Pass] = [reshape_empty_tensors, supply_kernels]
 
 
 def run(model: ir.Model, call: ExportCall) -> bool:

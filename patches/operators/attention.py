@@ -8,10 +8,11 @@ from torch import Tensor
 
 import exportable
 from exportable.capture.export_call import ExportCall
-from exportable.capture.sizes import fixed
+from exportable.capture.sizes import fixed, is_static, settle
+from exportable.ops.operators.indices import as_scalar, cast
 from exportable.ops.operators.multihead import additive, attend, split_heads
 
-from ._support import either, operator_patch, tracer
+from ._support import aten_patch, dynamo, either, operator_patch, tracer
 
 
 def _tracer_fails(call: ExportCall) -> bool:
@@ -94,6 +95,58 @@ def multi_head_attention(
         return y, None
     weights = weights.mean(1) if average_attn_weights else weights
     return y, weights if batched else weights[0]
+
+
+@aten_patch("scaled_dot_product_attention")
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: Any = None,
+    enable_gqa: bool = False,
+) -> Any:
+    """A query that may attend to nothing gives zeros in torch, and NaN or a mean in the graph. The
+    tracer refuses `enable_gqa` and opsets before 14, and dynamo any number of axes but four.
+    """
+    opset = exportable.current_export().opset or 14
+    whole = opset >= 14 if tracer() else query.ndim == key.ndim == value.ndim == 4
+    whole = whole and is_static(scale) and (scale is None or scale >= 0)  # they take its root
+    masked = attn_mask is not None and (dynamo() or attn_mask.is_floating_point() or not whole)
+    if dropout_p or (whole and not masked and not (enable_gqa and tracer())):
+        return NotImplemented
+    if enable_gqa and (tracer() or not whole):
+        key, value = (_for_each_head(x, query) for x in (key, value))
+        enable_gqa = False
+    if whole:
+        y = F.scaled_dot_product_attention(
+            query, key, value, attn_mask, is_causal=is_causal, scale=scale, enable_gqa=enable_gqa
+        )
+    else:
+        if scale is None:
+            scale = as_scalar(query.shape[-1], torch.float32, query.device).rsqrt()
+        scores = (query * scale) @ key.transpose(-1, -2)
+        if is_causal:
+            keys, queries = (torch.arange(x.shape[-2], device=x.device) for x in (key, query))
+            scores = scores.masked_fill(keys > queries[:, None], -torch.inf)
+        if attn_mask is not None:
+            mask = attn_mask if attn_mask.is_floating_point() else ~attn_mask
+            scores = scores + additive(mask, scores.dtype)
+        y = cast(scores.softmax(-1), value.dtype) @ value
+    if attn_mask is None or not masked:
+        return y
+    if attn_mask.is_floating_point():
+        return y.masked_fill(attn_mask.amax(-1, keepdim=True) == -torch.inf, 0)
+    return y.masked_fill(~attn_mask.any(-1, keepdim=True), 0)
+
+
+def _for_each_head(x: Tensor, query: Tensor) -> Tensor:
+    """Keys or values that groups of heads share, repeated."""
+    copies = settle(query.shape[-3] // x.shape[-3])
+    return x if is_static(copies) and copies == 1 else x.repeat_interleave(copies, x.ndim - 3)
 
 
 def _thirds(x: Tensor | None, size: int) -> list[Tensor | None]:

@@ -14,7 +14,13 @@ from exportable.ops.operators.indices import per_axis
 
 from ._support import dynamo, name_of, named, operator_patch
 
-_NORMS = (None, "backward", "forward", "ortho")
+_LAYOUT = (
+    "broadcast_to expand expand_as flatten flip gather index_select narrow repeat"
+    " repeat_interleave tile unflatten"
+)
+_KINDS = ("", "i", "r", "ir", "h", "ih")
+#: Each scaling, and the one that is the same for the transform in the other direction.
+_NORMS = {None: "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
 
 
 def _emits(call: ExportCall) -> bool:
@@ -27,7 +33,7 @@ def _pairs(x: Tensor) -> Tensor:
 
 @operator_patch(
     "fft",
-    *named("ifft ifft2 ifftn irfft irfft2 irfftn rfft rfft2 rfftn", torch.fft),
+    *named(" ".join(f"{kind}fft{rank}" for kind in _KINDS for rank in ("", "2", "n")), torch.fft),
     when=_emits,
     complex=True,
 )
@@ -35,7 +41,7 @@ def fft(
     operator: Any, input: Tensor, s: Any = None, dim: Any = None, norm: Any = None, *, n: Any = None
 ) -> Any:
     """Dynamo's inverse transforms fail or are wrong at odd lengths and at lengths that vary, and
-    its `rfft` declares the wrong size for a length that varies.
+    its `rfft` declares the wrong size for a length that varies. It can't pad a complex signal.
     """
     name, s = name_of(operator).removeprefix("fft_"), s if n is None else n
     if norm not in _NORMS or not (input.is_complex() or input.is_floating_point()):
@@ -48,17 +54,23 @@ def fft(
     lengths = [None if is_static(k) and k == -1 else k for k in lengths or [None] * len(axes)]
     if len(lengths) != len(axes):
         return NotImplemented
-    inverse = name.startswith("i")
-    if not inverse and (input.is_complex() or is_static(lengths, input.shape[axes[-1]])):
+    kind = name.partition("fft")[0]
+    if kind in ("r", "ih") and input.is_complex():
         return NotImplemented
+    if (kind == "r" and is_static(lengths, input.shape[axes[-1]])) or (kind == "" and s is None):
+        return NotImplemented
+    # The transforms of Hermitian signals are those of real ones, conjugated and run backwards.
+    inverse, norm = kind in ("i", "ir", "h"), _NORMS[norm] if "h" in kind else norm
     steps = list(zip(axes, lengths, strict=True))
-    pairs = _pairs(input) if inverse else input[..., None]
-    last = steps.pop() if "irfft" in name else None
+    pairs = input[..., None] if kind in ("r", "ih") else _pairs(input)
+    if kind == "h":
+        pairs = torch.stack([pairs[..., 0], -pairs[..., 1]], -1)
+    last = steps.pop() if kind in ("ir", "h") else None
     for axis, length in reversed(steps):
         pairs = fourier.transform(pairs, axis, length, norm, inverse=inverse)
     if last:
         return fourier.inverse_real(pairs, *last, norm)
-    return torch.complex(pairs[..., 0], pairs[..., 1])
+    return torch.complex(pairs[..., 0], -pairs[..., 1] if kind == "ih" else pairs[..., 1])
 
 
 @operator_patch("istft", *named("istft"), when=_emits, complex=True)
@@ -120,6 +132,14 @@ def complex_index(input: Tensor, key: Any) -> Any:
         return NotImplemented
     real, imaginary = _parts(input)
     return torch.complex(real[key], imaginary[key])
+
+
+@operator_patch("complex_layout", *named(_LAYOUT), when=dynamo, complex=True)
+def complex_layout(operator: Any, input: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """Dynamo has no translation of most ways to move the elements of a complex tensor."""
+    if not (isinstance(input, Tensor) and input.is_complex()):
+        return NotImplemented
+    return torch.complex(*(operator(part, *args, **kwargs) for part in _parts(input)))
 
 
 @operator_patch("complex_exp", *named("exp"), when=dynamo, complex=True)

@@ -9,10 +9,10 @@ from torch import Tensor
 from exportable.capture.onnx_nodes import can_emit
 from exportable.capture.sizes import is_static, settle
 from exportable.ops.operators import grids
-from exportable.ops.operators.indices import cast
+from exportable.ops.operators.indices import as_scalar, cast, wide
 from exportable.torch_internals import untraced
 
-from ._support import operator_patch, tracer
+from ._support import aten_patch, operator_patch, tracer
 
 
 @operator_patch("linspace", torch.linspace)
@@ -63,3 +63,23 @@ def affine_grid(theta: Tensor, size: Any, align_corners: bool | None = None) -> 
     if is_static(plane) and (not tracer() or (can_emit(since=20) and min(plane) > 1)):
         return NotImplemented
     return grids.affine_grid(theta, plane, bool(align_corners))
+
+
+@aten_patch("grid_sampler", "grid_sampler_2d grid_sampler_3d")
+def grid_sampler(
+    input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
+) -> Tensor:
+    """The exporters know these only by the name that `F.grid_sample` calls."""
+    return torch.grid_sampler(input, grid, interpolation_mode, padding_mode, align_corners)
+
+
+@aten_patch("hann_window", when=tracer)
+def hann_window(
+    window_length: Any, periodic: bool = True, *, dtype: Any = None, device: Any = None
+) -> Tensor:
+    """For a window of one sample, the tracer gives 0 or NaN where torch gives 1."""
+    dtype = dtype or torch.get_default_dtype()
+    length = as_scalar(window_length, wide(dtype), device)
+    steps = torch.arange(window_length, device=device).to(wide(dtype))
+    wave = (steps * torch.pi / (length if periodic else length - 1)).sin()
+    return cast(torch.where(length == 1, 1.0, wave * wave), dtype)

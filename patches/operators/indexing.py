@@ -1,29 +1,43 @@
-"""Operators that repeat, look up or accumulate by index, which export with wrong results."""
+"""Operators that repeat or look up by index."""
 
+import itertools
 from typing import Any
 
 import torch
 from torch import Tensor
 
-import exportable
-from exportable.capture.sizes import is_static
-from exportable.ops.operators import views
-from exportable.ops.operators.indices import trailed
+from exportable.capture.computed_sizes import size_from
+from exportable.capture.sizes import is_static, size_tensor
+from exportable.ops.operators.indices import sliced, take
 
-from ._support import dynamo, known_wrong, name_of, named, operator_patch, tracer
+from ._support import aten_patch, dynamo, operator_patch, tracer
+from .scattering import accumulates
+from .sorting import searchsorted
 
 
-@operator_patch("repeat_interleave", *named("repeat_interleave"), when=dynamo)
+@aten_patch("repeat_interleave")
 def repeat_interleave(
-    input: Tensor, repeats: Any, dim: int | None = None, *, output_size: Any = None
+    input: Tensor, repeats: Any = None, dim: int | None = None, *, output_size: Any = None
 ) -> Any:
-    """Dynamo repeats nothing when the count is computed from a size."""
-    if not isinstance(repeats, torch.SymInt):
+    """Dynamo repeats nothing when the count is computed from a size. The tracer fails on counts in
+    a tensor, and after `dim=-1` it takes every later -1 for that axis.
+    """
+    if repeats is None:
+        input, repeats = torch.arange(input.shape[0], device=input.device).to(input.dtype), input
+    elif dynamo() and is_static(repeats) and output_size is None:
         return NotImplemented
-    x = input.flatten() if dim is None else input
+    x = input.reshape(-1) if dim is None else input
     axis = (dim or 0) % x.ndim
-    before, after = x.shape[: axis + 1], x.shape[axis + 1 :]
-    return x.unsqueeze(axis + 1).expand(*before, repeats, *after).flatten(axis, axis + 1)
+    if not isinstance(repeats, Tensor) or (tracer() and not repeats.ndim):
+        before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+        copies = x.unsqueeze(axis + 1).expand(*before, size, repeats, *after)
+        return copies.reshape(*before, size * repeats, *after)
+    if not accumulates():
+        return x.repeat_interleave(repeats, axis)
+    counts = repeats.long().expand(x.shape[axis])
+    total = size_from(counts.sum()) if output_size is None else output_size
+    marks = counts.new_zeros(total + 1).scatter_add(0, counts.cumsum(0), torch.ones_like(counts))
+    return take(x, axis, marks.cumsum(0).narrow(0, 0, total))
 
 
 @operator_patch("bucketize", torch.bucketize, when=dynamo)
@@ -33,75 +47,38 @@ def bucketize(
     """Dynamo's search takes as many steps as the example's number of boundaries needs."""
     if not isinstance(input, Tensor) or is_static(*boundaries.shape):
         return NotImplemented
-    # Counting the boundaries that are not above puts a NaN last, as torch does.
-    above = boundaries > input[..., None] if right else boundaries >= input[..., None]
-    return (~above).long().sum(-1).to(torch.int32 if out_int32 else torch.int64)
+    return searchsorted(boundaries, input, out_int32=out_int32, right=right)
 
 
-@operator_patch("index_add", *named("index_add index_add_"), when=tracer)
-def index_add(
-    operator: Any, input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1
-) -> Any:
-    """Of the values for an index that occurs more than once, the tracer adds only the last."""
-    if not input.ndim or index.ndim != 1:
-        return NotImplemented
-    if not _can_accumulate(operator):
-        return NotImplemented
+@aten_patch("take_along_dim")
+def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    """The tracer has no translation, and dynamo's freezes the sizes."""
+    if dim is None:
+        return take(input.reshape(-1), 0, indices.reshape(-1))
     axis = dim % input.ndim
-    places = trailed(index.long(), input.ndim - axis - 1).expand_as(source)
-    scaled = source if is_static(alpha) and alpha == 1 else source * alpha
-    return _delivered(operator, input, input.scatter_add(axis, places, scaled))
-
-
-@operator_patch("index_put", *named("index_put index_put_"), when=tracer)
-def index_put(
-    operator: Any, input: Tensor, indices: Any, values: Tensor, accumulate: bool = False
-) -> Any:
-    """With `accumulate`, the tracer adds only the last value for an index that occurs twice."""
-    masks = all(index.dtype == torch.bool for index in indices)
-    if not accumulate or masks or not _can_accumulate(operator):
-        return NotImplemented
-    places = torch.arange(input.numel(), device=input.device).reshape_as(input)[tuple(indices)]
-    flat = input.reshape(-1).scatter_add(0, places.flatten(), values.expand_as(places).flatten())
-    return _delivered(operator, input, flat.reshape_as(input))
-
-
-@operator_patch("scatter_mean", *named("scatter_reduce scatter_reduce_"))
-def scatter_mean(
-    operator: Any,
-    input: Tensor,
-    dim: int,
-    index: Tensor,
-    src: Tensor,
-    reduce: str,
-    *,
-    include_self: bool = True,
-) -> Any:
-    """For `reduce="mean"`, dynamo keeps the last value, and the tracer has no translation."""
-    if reduce != "mean" or not input.ndim or not _can_accumulate(operator):
-        return NotImplemented
-    start = input if include_self else torch.zeros_like(input)
-    total = start.scatter_add(dim, index, src)
-    ones = torch.ones_like(src)
-    count = torch.full_like(input, int(include_self)).scatter_add(dim, index, ones)
-    divisor = count + (count == 0).to(count.dtype)
-    mean = total / divisor if input.is_floating_point() else total // divisor
-    return _delivered(operator, input, torch.where(count > 0, mean, input))
-
-
-def _can_accumulate(operator: Any) -> bool:
-    if (exportable.current_export().opset or 16) >= 16:
-        return True
-    known_wrong(
-        f"before opset 16, {name_of(operator)} is wrong for an index that occurs more than once",
-        "Export at opset 16 or later.",
+    common = (sliced(indices, axis, 0, 1) + sliced(input, axis, 0, 1).long()).shape
+    x, index = (
+        y.expand(*common[:axis], y.shape[axis], *common[axis + 1 :]) for y in (input, indices)
     )
-    return False
+    return x.gather(axis, index % size_tensor(x.shape[axis], x.device))
 
 
-def _delivered(operator: Any, input: Tensor, result: Tensor) -> Tensor:
-    """`result`, written to `input` if `operator` works in place."""
-    if not name_of(operator).endswith("_"):
-        return result
-    views.write(input, result)
-    return input
+@aten_patch("narrow", when=dynamo)
+def narrow(input: Tensor, dim: int, start: Any, length: Any) -> Any:
+    """Dynamo fails on a start that is in a tensor."""
+    if not isinstance(start, Tensor):
+        return NotImplemented
+    return take(input, dim, torch.arange(length, device=input.device) + start.to(input.device))
+
+
+@aten_patch("combinations", when=dynamo)
+def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Any:
+    """Dynamo has no translation."""
+    if r < 1:
+        return NotImplemented
+    places = torch.arange(input.shape[0], device=input.device)
+    grids = torch.meshgrid([places] * r, indexing="ij")
+    rising = grids[0] >= 0
+    for earlier, later in itertools.pairwise(grids):
+        rising = rising & (earlier <= later if with_replacement else earlier < later)
+    return take(input, 0, rising.nonzero())

@@ -6,9 +6,17 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from exportable.capture.export_call import current_target
-from exportable.capture.sizes import is_static, shape_of
+from exportable.capture.onnx_nodes import if_fixed
+from exportable.capture.sizes import fixed, is_static, shape_of
 from exportable.ops.operators.indices import per_axis
-from exportable.ops.operators.resampling import TAPS, resize, resize_rounds_alike, scaled_size
+from exportable.ops.operators.resampling import (
+    TAPS,
+    nearest_scales_alike,
+    nearest_sizes_alike,
+    resize,
+    resize_rounds_alike,
+    scaled_size,
+)
 
 from ._support import known_wrong, operator_patch, tracer
 
@@ -26,7 +34,8 @@ def interpolate(
     antialias: bool = False,
 ) -> Any:
     """A scale factor computed from sizes is frozen, one such as 0.7 rounds to another size in
-    float32, and antialiasing is refused by the tracer and ignores the factor under dynamo.
+    float32, and antialiasing is refused by the tracer and ignores the factor under dynamo. At some
+    sizes, a nearest resize picks the pixel next to torch's.
 
     Also covers the modes `area`, `nearest-exact` and `lanczos`. For the `tensorrt` and `openvino`
     targets, and before opset 18, antialiasing is a weighted sum of gathered samples.
@@ -55,6 +64,12 @@ def interpolate(
     odd_factors = factors is not None and not (
         is_static(factors) and all(map(resize_rounds_alike, plane, factors))
     )
+    if mode == "nearest" and not odd_factors:
+        if factors is None:
+            return _nearest(input, plane, given)
+        odd_factors = not all(map(nearest_scales_alike, factors)) or bool(
+            recompute_scale_factor and any(factor % 1 for factor in factors)
+        )
     if not (odd_factors or antialias or mode in ("area", "nearest-exact")):
         if scale_factor is None or is_static(scale_factor):
             return NotImplemented
@@ -65,6 +80,8 @@ def interpolate(
         return getattr(F, f"adaptive_avg_pool{rank}d")(input, sizes)
     if recompute_scale_factor:
         factors = None
+    if factors is None and mode == "nearest":
+        return _nearest(input, plane, sizes)
     if factors is None and _exporter_manages(mode, align_corners, antialias):
         return (
             NotImplemented
@@ -72,6 +89,16 @@ def interpolate(
             else (F.interpolate(input, sizes, None, mode, align_corners, None, antialias))
         )
     return resize(input, sizes, factors, mode, bool(align_corners), antialias)
+
+
+def _nearest(x: Tensor, plane: Any, sizes: list[Any]) -> Tensor:
+    """ONNX's Resize where it is known to pick torch's pixels, and else gathered ones."""
+    pairs = [(fixed(old), fixed(new)) for old, new in zip(plane, sizes, strict=True)]
+    alike = is_static(pairs) and all(nearest_sizes_alike(*pair) for pair in pairs)
+    if alike and is_static(plane, sizes):
+        return F.interpolate(x, sizes)
+    gathered = resize(x, sizes, None, "nearest", False, False)
+    return if_fixed([*plane, *sizes], F.interpolate(x, sizes), gathered) if alike else gathered
 
 
 def _exporter_manages(mode: str, align_corners: bool | None, antialias: bool) -> bool:

@@ -10,10 +10,11 @@ from exportable.capture.onnx_nodes import can_emit, onnx_node
 from exportable.capture.sizes import fixed, is_static
 from exportable.ops.operators import linalg
 
-from ._support import named, operator_patch, tracer
+from ._support import aten_patch, named, operator_patch, tracer
 
 #: The largest matrix to unroll, at about 15 nodes a row.
 _LARGEST = 32
+_RESULTS: Any = torch.return_types
 _MATMUL = {
     "use_mm_for_euclid_dist_if_necessary": None,
     "use_mm_for_euclid_dist": True,
@@ -59,7 +60,7 @@ def inv_ex(A: Tensor, *, check_errors: bool = False) -> Any:
     """Neither exporter has a translation. `info` is 1 for a singular matrix."""
     result = torch.linalg.inv(A)
     info = (~result.isfinite()).flatten(-2).any(-1).to(torch.int32)
-    return torch.return_types.linalg_inv_ex((result, info))  # type: ignore[attr-defined]
+    return _RESULTS.linalg_inv_ex((result, info))
 
 
 @operator_patch("solve", torch.linalg.solve)
@@ -78,6 +79,46 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Any:
     return x[..., 0] if vectors else x if left else x.transpose(-1, -2)
 
 
+@aten_patch("solve_ex", "linalg_solve_ex")
+def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False) -> Any:
+    """Neither exporter has a translation. `info` is 1 for a singular matrix."""
+    info = torch.linalg.inv_ex(A)[1]
+    return _RESULTS.linalg_solve_ex((torch.linalg.solve(A, B, left=left), info))
+
+
+@aten_patch("solve_triangular", "linalg_solve_triangular")
+def solve_triangular(
+    A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Tensor:
+    """Neither exporter has a translation. The limits are those of `operators.inverse`."""
+    places = torch.arange(A.shape[-1], device=A.device)
+    ahead = places - places[:, None]
+    a = A.masked_fill(ahead < 0 if upper else ahead > 0, 0)
+    inverse = torch.linalg.inv(a.masked_fill(ahead == 0, 1) if unitriangular else a)
+    return inverse @ B if left else B @ inverse
+
+
+@aten_patch("triangular_solve")
+def triangular_solve(
+    input: Tensor,
+    A: Tensor,
+    upper: bool = True,
+    transpose: bool = False,
+    unitriangular: bool = False,
+) -> Any:
+    """Neither exporter has a translation. The limits are those of `operators.inverse`."""
+    a = A.transpose(-1, -2) if transpose else A
+    x = solve_triangular(a, input, upper=upper != transpose, unitriangular=unitriangular)
+    return _RESULTS.triangular_solve((x, A + torch.zeros_like(x[..., :1])))
+
+
+@aten_patch("slogdet", "slogdet linalg_slogdet")
+def slogdet(A: Tensor) -> Any:
+    """Neither exporter has a translation. The determinant must be in the range of the type."""
+    determinant = torch.linalg.det(A)
+    return _RESULTS.linalg_slogdet((determinant.sign(), determinant.abs().log()))
+
+
 def _unrolled_size(a: Tensor) -> int | None:
     n = fixed(a.shape[-1]) if tracer() else a.shape[-1]
     return n if is_static(n) and n <= _LARGEST else None
@@ -85,8 +126,26 @@ def _unrolled_size(a: Tensor) -> int | None:
 
 @operator_patch("cosine_similarity", torch.cosine_similarity, when=tracer)
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Any:
-    """The tracer takes each operand's norm before broadcasting, and torch takes it after."""
-    if x1.ndim == x2.ndim and len({fixed(x.shape[dim]) for x in (x1, x2) if x.ndim}) < 2:
-        return NotImplemented
+    """The tracer takes each operand's norm before broadcasting, and torch takes it after. It also
+    keeps the product of the norms above `eps`, where torch keeps each.
+    """
     a, b = torch.broadcast_tensors(x1, x2)
-    return torch.cosine_similarity(a, b, dim, eps)
+    first, second = ((x * x).sum(dim).sqrt().clamp(min=eps) for x in (a, b))
+    return (a * b).sum(dim) / first / second
+
+
+@aten_patch("pairwise_distance", when=tracer)
+def pairwise_distance(
+    x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
+) -> Tensor:
+    """The tracer's graph is wrong, and gives NaN for an odd `p`."""
+    return torch.linalg.vector_norm(x1 - x2 + eps, p, -1, keepdim)
+
+
+@aten_patch("pdist")
+def pdist(input: Tensor, p: float = 2.0) -> Tensor:
+    """Neither exporter has a translation."""
+    count = input.shape[0]
+    places = torch.arange(count, device=input.device)
+    pairs = torch.nonzero_static(places[:, None] < places, size=count * (count - 1) // 2)
+    return torch.linalg.vector_norm(input[pairs[:, 0]] - input[pairs[:, 1]], p, -1)

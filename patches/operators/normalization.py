@@ -13,7 +13,7 @@ from exportable.capture.sizes import fixed, is_static, settle, shape_of
 from exportable.ops.operators import norms
 from exportable.ops.operators.indices import per_axis, product
 
-from ._support import operator_patch, tracer
+from ._support import dynamo, operator_patch, tracer
 
 
 @operator_patch("instance_norm", F.instance_norm)
@@ -112,3 +112,24 @@ def rms_norm(
 ) -> Tensor:
     """The tracer has no translation of RMS normalisation."""
     return norms.rms_norm(input, len(per_axis(normalized_shape, 1)), weight, eps)
+
+
+@operator_patch("batch_statistics", F.batch_norm, when=dynamo)
+def batch_statistics(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Any:
+    """In training mode dynamo's graph uses the running statistics, and torch the batch's own.
+
+    The graph does not update the running ones.
+    """
+    if not training or running_mean is None:
+        return NotImplemented
+    y = norms.standardized(input, (0, *range(2, input.ndim)), eps)
+    return norms.scaled_and_shifted(y, weight, bias, input.ndim - 2)

@@ -55,10 +55,10 @@ def _register(prefix: str) -> None:
         if invalid or interpolation not in _INTERPOLATIONS or not input.is_floating_point():
             return NotImplemented
         q = q if several else as_scalar(q, input.dtype, input.device)[None]
-        x = input.reshape(-1) if dim is None else input.movedim(dim, -1)
+        x = input.reshape(-1) if dim is None or not input.ndim else input.movedim(dim, -1)
         y = order_statistics.quantile(x, q, interpolation, skip_nan)
         y = y.movedim(-1, 0) if several else y[..., 0]
-        if keepdim:
+        if keepdim and input.ndim:
             for axis in range(input.ndim) if dim is None else [dim % input.ndim]:
                 y = y.unsqueeze(axis + several)
         return y

@@ -67,8 +67,14 @@ def _register(rank: int) -> None:
         ceil_mode: bool = False,
         return_indices: bool = False,
     ) -> Any:
-        """A kernel, stride, padding or dilation computed from sizes is refused or frozen."""
+        """A kernel, stride, padding or dilation computed from sizes is refused or frozen. The
+        tracer's graph does not load if there is no batch axis.
+        """
         if is_static(kernel_size, stride, padding, dilation):
+            if tracer() and input.ndim == rank + 1:
+                arguments = geometry(kernel_size, stride, padding, dilation)
+                y = getattr(F, maximum)(input[None], *arguments, ceil_mode, return_indices)
+                return (y[0][0], y[1][0]) if return_indices else y[0]
             return NotImplemented
         arguments = geometry(kernel_size, stride, padding, dilation)
         options = {"ceil_mode": ceil_mode}

@@ -52,21 +52,27 @@ _register_shift("fftshift", 1)
 _register_shift("ifftshift", -1)
 
 
-@operator_patch("tensor_unfold", torch.Tensor.unfold, torch.unfold_copy)
-def tensor_unfold(operator: Any, input: Tensor, dimension: int, size: Any, step: Any) -> Any:
+@operator_patch("tensor_unfold", torch.Tensor.unfold)
+def tensor_unfold(input: Tensor, dimension: int, size: Any, step: Any) -> Any:
     """The tracer refuses an axis that varies, and spends three nodes a frame on one that doesn't.
     Dynamo refuses a frame length computed from a size.
     """
+    if input.ndim == 0 or not tracer():
+        return unfold_copy(input, dimension, size, step)
+    sizes = fixed(size), fixed(step)
+    return views.standing_for(
+        input,
+        lambda x: x.unfold(dimension, *sizes),
+        lambda x: unfold_copy(x, dimension, size, step),
+    )
+
+
+@operator_patch("tensor_unfold.copy", torch.unfold_copy)
+def unfold_copy(input: Tensor, dimension: int, size: Any, step: Any) -> Any:
+    """`torch.unfold_copy` fails as `Tensor.unfold` does."""
     if input.ndim == 0 or (not tracer() and is_static(size, step)):
         return NotImplemented
-
-    def replay(x: Tensor) -> Tensor:
-        return rearranging.unfold(x, dimension, settle(size), settle(step))
-
-    if not tracer() or operator is torch.unfold_copy:
-        return replay(input)
-    sizes = fixed(size), fixed(step)
-    return views.standing_for(input, lambda x: x.unfold(dimension, *sizes), replay)
+    return rearranging.unfold(input, dimension, settle(size), settle(step))
 
 
 @operator_patch("unfold", F.unfold)

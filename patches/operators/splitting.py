@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from exportable.capture.computed_sizes import split_by
-from exportable.capture.sizes import ceil_div, example_value, is_static, settle
+from exportable.capture.sizes import ceil_div, example_value, fixed, is_static, settle, shape_of
 from exportable.ops.operators.indices import sliced
 from exportable.ops.operators.size_tensors import sizes_in, with_sizes
 
@@ -18,12 +18,13 @@ def split(
     input: Tensor, split_size: Any = None, dim: int = 0, *, split_size_or_sections: Any = None
 ) -> Any:
     """The tracer freezes lengths that are in a tensor. Given one length that varies, it drops the
-    pieces beyond the example's count: the graph now fails there instead.
+    pieces beyond the example's count: the graph now fails there instead. Along an axis that
+    varies, its graph fails if the last piece is shorter than the others.
 
     Dynamo makes a sequence of lengths that vary, on which its optimiser may raise.
     """
     lengths = settle(split_size_or_sections if split_size is None else split_size)
-    if is_static(lengths):
+    if is_static(lengths) and not _ends_short(input, lengths, dim):
         return NotImplemented
     if isinstance(lengths, Tensor) and lengths.ndim:
         known = sizes_in(lengths)
@@ -40,6 +41,12 @@ def split(
     elif not 0 < last <= lengths:  # true of the example, and a guard for diagnosis to see
         return NotImplemented
     return tuple(split_by(input, [*[lengths] * whole, last], dim))
+
+
+def _ends_short(x: Tensor, length: Any, dim: int) -> bool:
+    if not (tracer() and type(length) is int and length > 0) or is_static(shape_of(x)[dim]):
+        return False
+    return fixed(x.shape[dim]) % length != 0
 
 
 @operator_patch("chunk", *named("chunk"), when=dynamo)

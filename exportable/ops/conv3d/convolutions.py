@@ -60,7 +60,7 @@ class Conv3d:
 
 def is_channels_last(x: torch.Tensor) -> bool:
     """Whether `x` is a view of a tensor that has its channels on the last axis."""
-    channels, step = fixed(x.shape[1]), x.stride(1)
+    channels, step = fixed(x.shape[1]), fixed(x.stride(1))
     return is_static(channels, step) and channels > 1 and step == 1
 
 

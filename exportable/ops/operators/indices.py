@@ -73,3 +73,15 @@ def product(sizes: Sequence[Size]) -> Size:
     for size in sizes[1:]:
         result = result * size
     return result
+
+
+def floating(x: torch.Tensor) -> torch.Tensor:
+    """`x` in the type that torch gives to a function such as `x.sin()`."""
+    return x if x.is_floating_point() else x.to(torch.get_default_dtype())
+
+
+def promoted(a: Any, b: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    """Two tensors, or a tensor and a number, in the type in which torch combines them."""
+    dtype, device = torch.result_type(a, b), (a if isinstance(a, torch.Tensor) else b).device
+    a, b = (x if isinstance(x, torch.Tensor) else as_scalar(x, dtype, device) for x in (a, b))
+    return cast(a, dtype), cast(b, dtype)

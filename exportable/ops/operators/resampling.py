@@ -81,6 +81,22 @@ def resize_rounds_alike(size: Size, factor: float) -> bool:
     return bool((np.floor(narrow) == np.floor(sizes * float(factor))).all())
 
 
+def nearest_sizes_alike(old: int, new: int) -> bool:
+    """Whether Resize, which divides by the scale, picks the pixels that torch does."""
+    n, m = np.float32(old), np.float32(new)
+    return _same_pixels(new, m / n, n / m)
+
+
+def nearest_scales_alike(factor: float) -> bool:
+    """As `nearest_sizes_alike`, for one scale factor at every size."""
+    return _same_pixels(_LARGEST_SIZE, np.float32(factor), np.float32(1 / factor))
+
+
+def _same_pixels(count: int, scale: np.float32, step: np.float32) -> bool:
+    places = np.arange(count, dtype=np.float32)
+    return bool((np.floor(places / scale) == np.floor(places * step)).all())
+
+
 def resize(
     x: torch.Tensor,
     sizes: Sequence[Size],
@@ -96,7 +112,9 @@ def resize(
     spacing = [None] * len(sizes) if factors is None or align_corners else factors
 
     def gathered(x: torch.Tensor, *_: Any) -> torch.Tensor:
-        for axis, (size, factor) in enumerate(zip(sizes, spacing, strict=True), 2):
+        steps = list(enumerate(zip(sizes, spacing, strict=True), 2))
+        # A gather along the last axis is the slow one, so it comes before the map has grown.
+        for axis, (size, factor) in reversed(steps) if TAPS[mode] == 1 else steps:
             x = _resample(x, axis, size, factor, mode, align_corners, antialias)
         return x
 

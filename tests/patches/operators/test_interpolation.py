@@ -98,5 +98,5 @@ def test_resizes_that_need_no_patch(assert_stock):
 def test_blending_integers_is_reported(exporter):
     model = Apply(lambda x: F.interpolate(x, (3, 4), mode="bilinear"))
     image = torch.randint(256, (1, 3, 8, 9), dtype=torch.uint8)
-    with pytest.raises(exportable.ExportError, match=r"test_resampling.py:\d+: .*uint8"):
+    with pytest.raises(exportable.ExportError, match=r"test_interpolation.py:\d+: .*uint8"):
         export(model, image, exporter, diagnose=False, strict=True)

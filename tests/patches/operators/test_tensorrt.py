@@ -19,7 +19,7 @@ def test_pads_are_constants_for_tensorrt(check):
 
 
 def test_squeeze_leaves_no_if_for_tensorrt():
-    model = Apply(lambda x: F.interpolate(x[:, :1], x.shape[2:]).squeeze(1))
+    model = Apply(lambda x: F.interpolate(x[:, :1], x.shape[2:], mode="bilinear").squeeze(1))
     assert export(model, EXAMPLE, "tracer", IMAGE).ops["If"]
     graph = assert_exports(model, EXAMPLE, "tracer", IMAGE, OTHERS, target="tensorrt")
     assert not graph.ops["If"]
