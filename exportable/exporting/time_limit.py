@@ -25,7 +25,6 @@ def time_limit(seconds: float | None) -> Iterator[None]:
             yield
         finally:
             timer.cancel()
-            timer.join()
-            send(thread, None)  # in case it fired this very moment
+            timer.join()  # if it has just fired, the interrupt arrives here
     except _Interrupt:
         raise TimeoutError(f"the export took more than {seconds:g} s") from None
