@@ -182,3 +182,10 @@ def test_trace_only():
     layer.register_forward_pre_hook(lambda _, args: seen.append(type(args[0].shape[0])))
     internals.trace_only(layer, (torch.ones(1, 2),))
     assert seen == [torch.Tensor]
+
+
+def test_the_tracers_graph_knows_the_lines_that_made_its_nodes():
+    graph, *_ = internals.tracers_graph_builder()(nn.ReLU(), (torch.ones(1),))
+    (node,) = graph.nodes()
+    assert internals.is_tracers_node(node) and not internals.is_tracers_node(graph)
+    assert f"{__file__}(" in node.sourceRange()

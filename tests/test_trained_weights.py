@@ -24,3 +24,24 @@ def test_a_pretrained_model_exports_and_classifies_as_it_did(tmp_path):
     (logits,) = session.run(None, {session.get_inputs()[0].name: x.numpy()})
     expected = timm.create_model(NAME, pretrained=True).eval()(x)
     torch.testing.assert_close(torch.from_numpy(logits), expected, rtol=0, atol=1e-3)
+
+
+@pytest.mark.network
+def test_minilm_exports_with_any_batch_and_length(tmp_path, exporter):
+    transformers = pytest.importorskip("transformers")
+    name, path = "sentence-transformers/all-MiniLM-L6-v2", tmp_path / "minilm.onnx"
+    model = ["transformers:AutoModel.from_pretrained", "-a", name]
+    inputs = ["-i", "input_ids=2x16:int64:0..30000", "-i", "attention_mask=2x16:int64"]
+    options = ["-d", "0=batch,1=length", "--exporter", exporter, "--strict", "--json", "-o", path]
+    command = [sys.executable, "-m", "exportable", "export", *model, *inputs, *options]
+    report = json.loads(subprocess.check_output(command))
+    assert report["ok"] and report["claim"] == {"batch": "any", "length": "any"}
+
+    texts = ["A cat.", "The graph is right at every shape that it claims.", "Yes"]
+    batch = transformers.AutoTokenizer.from_pretrained(name)(
+        texts, padding=True, return_tensors="pt"
+    )
+    feed = {key: batch[key].numpy() for key in ("input_ids", "attention_mask")}
+    (states,) = onnxruntime.InferenceSession(path).run(["last_hidden_state"], feed)
+    expected = transformers.AutoModel.from_pretrained(name)(**batch).last_hidden_state
+    torch.testing.assert_close(torch.from_numpy(states), expected, rtol=0, atol=1e-3)

@@ -89,17 +89,14 @@ def at_node(
     words = set(re.findall(r"[^\s'\"(),]+", finding.message.replace("Name:", " ")))
     words |= {word.rstrip(".:") for word in words}
     node = next((n for n in reading.nodes(reading.read(graph)) if n.name in words), None)
-    file, line = (finding.file, finding.line)
-    if node is not None:
-        site = watch and watch.site_of_value(node.outputs[0].name or "")
-        file, line = site[:2] if site else reading.line_of(node)
-    if file is None:
-        module = dict(model.named_modules()).get(reading.module_of(node) if node else "", model)
-        file, line, _ = (
-            (finding.file and (finding.file, finding.line, ""))
-            or forward_site(module)
-            or (None,) * 3
-        )
+    module = dict(model.named_modules()).get(reading.module_of(node) if node else "", model)
+    places = [
+        node and watch and watch.site_of_value(node.outputs[0].name or ""),
+        node and reading.line_of(node),
+        (finding.file, finding.line),
+        forward_site(module),
+    ]
+    file, line, *_ = next((place for place in places if place and place[0]), (None, None))
     return dataclasses.replace(finding, file=file, line=line)
 
 

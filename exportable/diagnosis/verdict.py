@@ -183,22 +183,24 @@ class _Judging:
         """One finding for the fault, with its line."""
         verb = "is wrong" if trial.status == "wrong" else "fails"
         what = f"the graph {verb} at {trial.label}: {trial.detail}"
-        if culprit := self._culprit(trial):
-            return culprit.finding(what, "error")
-        audit, model = self._audit, self._call.model
-        file, line, _ = forward_site(model) or (None, None, None)
+        culprit, place = self._culprit(trial), self._place(trial)
+        if culprit is not None:
+            is_in_module = place.code == "exporter-at-fault" and place.file is not None
+            return culprit.finding(f"{what}; {place.message}" if is_in_module else what, "error")
+        finding = dataclasses.replace(place, message=f"{what}; {place.message}".rstrip("; "))
+        return at_node(finding, self._audit.graph, self._call.model, self._evidence.watch)
+
+    def _place(self, trial: Trial) -> Finding:
+        """The module in which the graph goes wrong. `patched` does not take the time to look."""
         if self._quick:
-            finding = Finding("wrong-graph", what, file, line, _BY_HAND, "error")
-            return at_node(finding, audit.graph, model, self._evidence.watch)
-        audit.checks.progress(f"looking for the cause at {trial.label}")
+            return Finding("wrong-graph", "", remedy=_BY_HAND, severity="error")
+        self._audit.checks.progress(f"looking for the cause at {trial.label}")
         try:
-            place = localise(audit.judge, audit.graph, trial)
+            return localise(self._audit.judge, self._audit.graph, trial)
         except Exception as error:  # the verdict stands without its explanation
-            message = f"{what}; a search for the cause failed: {runtimes.brief(error)}"
+            message = f"a search for the cause failed: {runtimes.brief(error)}"
             code = "mismatch" if trial.status == "wrong" else "run-error"
-            return Finding(code, message, file, line, severity="error")
-        finding = dataclasses.replace(place, message=f"{what}; {place.message}")
-        return at_node(finding, audit.graph, model, self._evidence.watch)
+            return Finding(code, message, severity="error")
 
     def _narrowing(self, name: str, trial: Trial) -> Finding:
         sizes = self._audit.judge.binding.space.ranges[name]

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from exportable.capture.export_call import ExportCall, current_export, during
+from exportable.capture.recording import is_tracing
 from exportable.capture.reporting import reported_to
 from exportable.engine import functions
 from exportable.engine.applied import Ledger
@@ -24,7 +25,6 @@ from exportable.engine.source_fixes import Rewrite, discover
 from exportable.engine.state import preserved
 from exportable.engine.trampoline import SLOTS, redirected
 from exportable.targets import target_named
-from exportable.torch_internals import is_fake, tree_leaves
 
 #: Given the model's inputs, a context that is entered around its forward.
 Observer = Callable[[Any], contextlib.AbstractContextManager[Any]]
@@ -65,14 +65,6 @@ class Options:
             patches=[patch for patch in self.patches if patch not in changes],
             unfixed=self.unfixed.union(c.old for c in changes if isinstance(c, Rewrite)),
         )
-
-
-def is_being_traced(inputs: Any) -> bool:
-    """Whether this thread is running a model for the tracer or for non-strict export."""
-    if torch.jit.is_tracing():
-        return True
-    # That flag is shared by all threads.
-    return torch.compiler.is_exporting() and any(map(is_fake, tree_leaves(inputs)))
 
 
 class Session:
@@ -165,7 +157,7 @@ class Session:
 
     def around(self, forward: Callable[[], Any], inputs: Any) -> Any:
         call = ExportCall(target=self.options.target)
-        if is_being_traced(inputs):
+        if is_tracing():
             with self.tracing(call):
                 return self._enter(forward, inputs)
         with assigned(running=self), during(call), reported_to(self.ledger.add):

@@ -9,9 +9,10 @@ import torch
 from torch import nn
 
 from exportable.arguments.call import unwrapped
+from exportable.capture import recording
 from exportable.engine.applied import Ledger
 from exportable.engine.routing import thread
-from exportable.engine.session import Options, Session, is_being_traced
+from exportable.engine.session import Options, Session
 from exportable.exporting.interception import TWIN_OPTIONS, Twin, intercept_for_twins, options_of
 
 M = TypeVar("M", bound=nn.Module)
@@ -71,12 +72,12 @@ def twin_class(base: type[M]) -> type[M]:
         if thread.running is not None or thread.suspended:
             return base.forward(self, *args, **kwargs)
         if torch.compiler.is_dynamo_compiling():
-            if torch.compiler.is_exporting():
+            if recording.by_dynamo():
                 # Strict export can pass on only a built-in exception.
                 raise RuntimeError(
                     "a twin cannot patch itself under strict export: pass strict=False"
                 )
-        elif is_being_traced((args, kwargs)):
+        elif recording.is_tracing():
             return _patched_call(self, base, args, kwargs)
         return base.forward(self, *args, **kwargs)
 

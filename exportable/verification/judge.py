@@ -13,6 +13,7 @@ import torch
 
 from exportable.arguments.example import Example, values_in
 from exportable.arguments.trees import Leaf
+from exportable.capture.sites import is_from_model
 from exportable.findings import Finding
 from exportable.passes import reading
 from exportable.verification import graphs, inspection, interface, numbers, runtimes, stateful
@@ -256,6 +257,8 @@ class Judge:
                 expected = self._from_model(label, inputs)
                 break
             except Exception as error:
+                if not is_from_model(error):
+                    raise
                 refusal = f"{type(error).__name__}: {runtimes.brief(error, 200)}"
         else:
             return trial("rejected", refusal)

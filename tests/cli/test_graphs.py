@@ -155,3 +155,31 @@ def test_trained_weights(run):
         expected = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()(images)
     (got,) = outputs_of("r.onnx", x=images).values()
     torch.testing.assert_close(got, expected, rtol=0, atol=1e-3)
+
+
+def test_ranges_formulas_and_further_examples(run, write):
+    write(
+        "net.py",
+        """
+        import torch
+
+        class Net(torch.nn.Module):
+            def forward(self, x, state):
+                return torch.nn.functional.avg_pool2d(x, 4) + state
+        """,
+    )
+    model = "net.py:Net -i 1x1x16x8 -i 1x1x4x2"
+    more = "--example 2x1x8x8 --example state=2x1x2x2"
+    run(f"export {model} -d x:height=8..64/8 -d state:2=height/4 {more} -o n.onnx --strict")
+    report = json.loads(run(f"verify {model} n.onnx --strict --json {more}").stdout)
+    assert report["claim"] == {"batch": "any", "height": "8..64/8"}
+    assert {"height=64", "example 2"} < {trial["label"] for trial in report["trials"]}
+    for options, message in [
+        ("-d x:height=20..64", "outside height=20..64"),
+        ("-d height=9..2", "no size lies in"),
+        ("-d x:height -d state:2=height/8", "height/8 is 2 in the example"),
+        ("-d state:2=a+b", "no axis is named a"),
+        ("--example 1x1x8x8", "one --example for each of x, state"),
+        ("-o n.onnx --keep-refused n.onnx", "would overwrite"),
+    ]:
+        assert message in run(f"export {model} {options}", 2).stderr
