@@ -146,6 +146,9 @@ class TracedFloat:
     def __neg__(self) -> "TracedFloat":
         return 0 - self
 
+    def __pos__(self) -> "TracedFloat":
+        return self
+
     def __abs__(self) -> "TracedFloat":
         return TracedFloat(self.tensor.abs())
 

@@ -161,7 +161,7 @@ def dtypes(description):
     return tuple(map(dtypes, parts[0])) if kind in (tuple, list) else kind
 
 
-def traced(old, fixed, first, complete):
+def traced(old, fixed, first, complete, needs_patch=False):
     """A trace of fixed code, at input number `first`, is right wherever the original's is right.
 
     Unless the fixes are `complete`, that is only asked at the example: elsewhere a trace that took
@@ -183,7 +183,9 @@ def traced(old, fixed, first, complete):
     expected = expected if complete else {first: expected[first]}
     before = {number: expected[number] for number in right_at(old, example, expected)}
     for where, new in fixed.items() if before else ():
-        if lost := before.keys() - right_at(new, example, before, where == "in memory"):
+        if lost := before.keys() - right_at(
+            new, example, before, where == "in memory" and needs_patch
+        ):
             shapes = [tuple(x.shape) for x in (example, INPUTS[min(lost)])]
             yield f"traced {where}: from {shapes[0]}, no longer right at {shapes[1]}"
 
@@ -227,4 +229,5 @@ def differences(source):
             found += [*as_text(source, text), *eagerly(old, new), *scripted(old, new)]
         if tree is not None:
             fixed["in memory"] = stack.enter_context(loaded(source, tree))
-        return [*found, *traced(old, fixed, len(source) % 2, not result.findings)]
+        needs_patch = bool(re.search(r"tensor\((?!1\.5)", source))
+        return [*found, *traced(old, fixed, len(source) % 2, not result.findings, needs_patch)]

@@ -60,6 +60,7 @@ PARTS = {
         "w // (w - 1)",
         "1.0 / (w % 2)",
         "math.log(w - 2)",
+        "int(8 / (w - 1))",
         "(w - 2) ** -1",
         "self.table[w]",
         "x[x > 9].max().item()",
@@ -129,6 +130,8 @@ PARTS = {
         "y = x[..., :n]",
         "y = x[..., -n:]",
         "y = x / n",
+        "y = x * (1 / n)",
+        "y = x * (n is True)",
         "y = F.pad(x, (0, n))",
         "y = x.new_ones(n)",
         "y = x.clamp(0, n)",
@@ -300,7 +303,7 @@ SURROUNDINGS = [
     "<idiom>\nreturn y.view(-1)",
     "y = x\nfor _ in range(2):\n    <idiom>\nreturn y",
     "if self.on:\n    <idiom>\nelse:\n    y = x\nreturn y",
-    "try:\n    <idiom>\nexcept (TypeError, ValueError, ZeroDivisionError):\n    y = -x\nreturn y",
+    "try:\n    <idiom>\nexcept (ValueError, ZeroDivisionError):\n    y = -x\nreturn y",
     "with torch.no_grad():\n    <idiom>\nreturn y",
 ]
 

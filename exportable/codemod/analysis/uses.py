@@ -97,7 +97,7 @@ class _Search:
                 result = facts.value(parent)
                 if self.of_truth and _counts(parent) and not result.tensorlike:
                     self.end(safe=False)  # True + True is 2 in Python, and True in torch
-                elif is_negative_power(facts, parent):
+                elif is_negative_power(facts, parent) or _tells_apart(facts, parent, node):
                     self.end(safe=False)
                 elif result.tensorlike:
                     self.end(graph=True)
@@ -289,6 +289,17 @@ def is_negative_power(facts: Facts, node: ast.AST) -> bool:
         return False
     base, power = facts.value(node.left), facts.value(node.right)
     return base.integral and power.integral and not power.nonnegative
+
+
+def _tells_apart(facts: Facts, operation: ast.BinOp | ast.Compare, number: ast.AST) -> bool:
+    """Whether this is `n is True`, or a division by `n` whose ZeroDivisionError is caught."""
+    match operation:
+        case ast.Compare(ops=[ast.Is() | ast.IsNot()], comparators=[other]):
+            return getattr(other, "value", 0) is not None
+        case ast.BinOp(op=ast.Div() | ast.FloorDiv() | ast.Mod(), right=divisor):
+            of_numbers = divisor is number and not facts.value(operation).tensorlike
+            return of_numbers and proofs.is_caught(facts, operation)
+    return False
 
 
 def _counts(node: ast.BinOp | ast.Compare) -> bool:

@@ -7,7 +7,7 @@ from exportable.codemod.analysis.facts import integer
 from exportable.codemod.analysis.modules import last_name
 from exportable.codemod.analysis.uses import is_negative_power
 from exportable.codemod.analysis.values import Kind
-from exportable.codemod.analysis.vocabulary import OPS, REAL_FUNCTIONS, REDUCTIONS
+from exportable.codemod.analysis.vocabulary import OPS, REAL_FUNCTIONS, REDUCTIONS, ROUNDING
 from exportable.codemod.rules import _caches as caches
 from exportable.codemod.site import Site, same
 
@@ -125,6 +125,11 @@ def _is_placeholder(node: ast.expr) -> bool:
 
 def _of_call(site: Site, test: ast.expr, node: ast.Call) -> Risk:
     called, (name, subject, _) = site.called(node), site.operator(node)
+    rounds = called.rpartition(".")[2] in ("int", "to_int", *ROUNDING)
+    if rounds and Risk.IN_PYTHON in (
+        _own_risk(site, test, n) for a in node.args for n in ast.walk(a)
+    ):
+        return Risk.IN_GRAPH  # an infinity has no integer
     if called.removeprefix(OPS) in ("bool", "float", "int", "item", "to_float", "to_int"):
         name, subject = "item", node.args[0] if node.args else None
     if name == "item" and site.value(subject).tensorlike:

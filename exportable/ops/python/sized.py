@@ -27,6 +27,8 @@ def tensor(data: Any, dtype: torch.dtype | None = None, device: Any = None) -> t
     if dtype is None:
         real = any(map(is_real, leaves))
         dtype = torch.get_default_dtype() if real else torch.int64
+        if all(isinstance(x, bool) or getattr(x, "dtype", None) == torch.bool for x in leaves):
+            dtype = torch.bool
 
     def build(part: Any) -> torch.Tensor:
         if isinstance(part, (list, tuple)):
