@@ -76,7 +76,7 @@ def _constant(graph: onnx.GraphProto, rng: random.Random) -> str:
     name, tensor = rng.choice(tensors)
     array = onnx.numpy_helper.to_array(tensor).copy()
     flat = array.reshape(-1)
-    place = rng.choice([slice(None), rng.choice(range(flat.size))])
+    place: Any = rng.choice([slice(None), rng.choice(range(flat.size))])
     if array.dtype.kind == "f":
         flat[place] *= rng.choice([0, -1, 0.9, 1.03, 2])
     else:

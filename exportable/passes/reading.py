@@ -41,8 +41,9 @@ def opset(model: ir.Model) -> int | None:
 
 def nodes(model: ir.Model) -> Iterator[ir.Node]:
     """Every node, also those in branches, loop bodies and local functions."""
-    for owner in (model.graph, *model.functions.values()):
-        yield from owner.all_nodes()
+    yield from model.graph.all_nodes()
+    for function in model.functions.values():
+        yield from function.all_nodes()
 
 
 def attribute(node: ir.Node, name: str, default: Any = None) -> Any:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import gc
 import math
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -98,6 +99,8 @@ class Audit:
             report.findings += tensorrt.check(self.graph, {}) if is_for_engine else ()
             raise
         del self._loaded
+        if sum(parameter.numel() for parameter in call.model.parameters()) > 2**26:
+            gc.collect()  # the graph's nodes refer to one another, and hold its weights
         self.cost = Cost(judge, 2**22 if checks.quick else 2**24)
         report.runtime = judge.runtime.name
         report.findings += self._declare(apart)

@@ -8,7 +8,7 @@ import numpy as np
 from exportable.arguments.example import names_for
 from exportable.arguments.trees import Leaf
 from exportable.verification import numbers
-from exportable.verification.detections import Detections, find_detections
+from exportable.verification.detections import DRIFT, Rows, find_detections
 from exportable.verification.selections import Selection, axis_of_change
 
 Arrays = Sequence[np.ndarray]
@@ -16,53 +16,6 @@ Arrays = Sequence[np.ndarray]
 _SLACK = 8
 #: The share of flipped values that may be further off than that.
 _KNOCK_ON = 0.002
-#: Detections in a nudged run are the model's own if they are within this many times the tolerance.
-_DRIFT = 10
-
-
-class _Rows:
-    """One image's detections, and which of them the graph lacks or adds."""
-
-    def __init__(self, group: Detections, expected: Arrays, got: Arrays, tolerance: float) -> None:
-        self.group, self.expected, self.got, self.tolerance = group, expected, got, tolerance
-        self.scores, self.got_scores = group.scores_in(expected), group.scores_in(got)
-        self.tie = tolerance * numbers.scale(self.scores)
-        partners = group.pair(expected, got, tolerance)
-        self.missing = partners < 0
-        self.extra = ~np.isin(np.arange(len(self.got_scores)), partners)
-        # Rows may change places only with rows of nearly the same score.
-        kept = self.scores[~self.missing]
-        order = np.argsort(partners[~self.missing])
-        self.reordered = int((order != np.arange(len(order))).sum())
-        self.misordered = bool((numbers.distance(kept, kept[order]) > 2 * self.tie).any())
-        #: Rows of the model, and rows of the graph, that come or go with a near-tie.
-        self.unstable = np.zeros_like(self.missing)
-        self.possible = np.zeros_like(self.extra)
-
-    def admit(self, other: Arrays) -> None:
-        kept = self.group.pair(self.expected, other, _DRIFT * self.tolerance)
-        found = self.group.pair(self.got, other, _DRIFT * self.tolerance)
-        self.unstable |= kept < 0
-        self.possible |= (found >= 0) & ~np.isin(found, kept)
-
-    @property
-    def arbitrary(self) -> bool:
-        """Whether the model's own choice of most detections hangs on ties."""
-        return self.unstable.size > 4 and self.unstable.mean() > 0.5 and self.got_scores.size > 0
-
-    def fault(self) -> str | None:
-        if self.misordered:
-            return "the detections are in another order, and their scores are not tied"
-        lost, extra = self.missing & ~self.unstable, self.extra & ~self.possible
-        for score in self.scores[self.missing & self.unstable]:  # each makes room for a tied one
-            tied = np.flatnonzero(extra & (numbers.distance(score, self.got_scores) <= self.tie))
-            extra[tied[:1]] = False
-        if self.arbitrary or not (lost.any() or extra.any()):
-            return None
-        text = f"{lost.sum()} of {lost.size} detections are missing or moved, {extra.sum()} are new"
-        outputs, row = (self.expected, lost.argmax()) if lost.any() else (self.got, extra.argmax())
-        box = ", ".join(f"{v:.1f}" for v in outputs[self.group.boxes][row, :4])
-        return f"{text} (the first: box [{box}], score {self.group.scores_in(outputs)[row]:.3g})"
 
 
 class Comparison:
@@ -82,7 +35,7 @@ class Comparison:
         self.random: set[int] = set()
         self.reshaped: set[int] = set()
         self._selections: dict[int, Selection] = {}
-        self.rows: list[_Rows] = []
+        self.rows: list[Rows] = []
         self.errors: dict[int, np.ndarray] = {}
         #: What each value's error is a share of, and how far the value may be off.
         self.scales: dict[int, np.ndarray] = {}
@@ -90,12 +43,12 @@ class Comparison:
         #: The limit that each output would have if its small values had no scale of their own.
         self._widest: dict[int, float] = {}
         #: Outputs that match only as they are mostly noise.
-        self._drowned: set[int] = set()
+        self.drowned: set[int] = set()
         if len(self.expected) != len(self.got):
             return
         for group in find_detections(expected):
             if group.fits(self.got, self.expected):
-                self.rows.append(_Rows(group, self.expected, self.got, tolerance))
+                self.rows.append(Rows(group, self.expected, self.got, tolerance))
         self.errors = self._distances(self.got)
         for i in self.errors:
             self.scales[i], whole = numbers.scales(self.expected[i], tolerance)
@@ -166,7 +119,7 @@ class Comparison:
     def _admit_noise(self, i: int, allowed: np.ndarray) -> None:
         needed = self._off(i) & (self.errors[i] <= allowed)
         if (needed & (allowed > numbers.scale(self.expected[i]) / 10)).any():
-            self._drowned.add(i)
+            self.drowned.add(i)
         self.limits[i] = np.maximum(self.limits[i], allowed)
 
     def admit_float64(self, outputs: Sequence[Leaf]) -> None:
@@ -221,11 +174,11 @@ class Comparison:
             if rows.group.fits(arrays, self.expected):
                 rows.admit(arrays)
         for i, (a, b) in enumerate(zip(arrays, self.got, strict=True)):
-            if i not in self.errors and numbers.close(a, b, _DRIFT * self.tolerance):
+            if i not in self.errors and numbers.close(a, b, DRIFT * self.tolerance):
                 self.reshaped.add(i)
             elif i not in self.reshaped and not any(i in rows.group.members for rows in self.rows):
                 self._admit_selection(i, a)
-        aligned = self._aligned(arrays, _DRIFT)
+        aligned = self._aligned(arrays, DRIFT)
         return {i: aligned[i] for i in self.errors if aligned[i].shape == self.expected[i].shape}
 
     def _admit_selection(self, i: int, other: np.ndarray) -> None:
@@ -376,7 +329,7 @@ class Comparison:
             doubts["not-finite"] = "the model's outputs are all NaN or infinite"
         if any(rows.arbitrary for rows in self.rows):
             doubts["tied-scores"] = "so many scores tie that most detections could not be compared"
-        for i in self._drowned:
+        for i in self.drowned:
             doubts["noisy-output"] = f"{self.names[i]} is mostly float noise in the model itself"
         for i, moved in self.moved.items():
             if (

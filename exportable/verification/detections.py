@@ -9,6 +9,10 @@ import numpy as np
 from exportable.arguments.trees import Leaf
 from exportable.verification.numbers import distance, is_real, scale
 
+Arrays = Sequence[np.ndarray]
+#: Detections in a nudged run are the model's own if they are within this many times the tolerance.
+DRIFT = 10
+
 
 class Detections(NamedTuple):
     """The positions among the outputs of one image's detections, which have one row each."""
@@ -49,6 +53,51 @@ class Detections(NamedTuple):
                 partners[row] = cost.argmin()
                 free[partners[row]] = False
         return partners
+
+
+class Rows:
+    """One image's detections, and which of them the graph lacks or adds."""
+
+    def __init__(self, group: Detections, expected: Arrays, got: Arrays, tolerance: float) -> None:
+        self.group, self.expected, self.got, self.tolerance = group, expected, got, tolerance
+        self.scores, self.got_scores = group.scores_in(expected), group.scores_in(got)
+        self.tie = tolerance * scale(self.scores)
+        partners = group.pair(expected, got, tolerance)
+        self.missing = partners < 0
+        self.extra = ~np.isin(np.arange(len(self.got_scores)), partners)
+        # Rows may change places only with rows of nearly the same score.
+        kept = self.scores[~self.missing]
+        order = np.argsort(partners[~self.missing])
+        self.reordered = int((order != np.arange(len(order))).sum())
+        self.misordered = bool((distance(kept, kept[order]) > 2 * self.tie).any())
+        #: Rows of the model, and rows of the graph, that come or go with a near-tie.
+        self.unstable = np.zeros_like(self.missing)
+        self.possible = np.zeros_like(self.extra)
+
+    def admit(self, other: Arrays) -> None:
+        kept = self.group.pair(self.expected, other, DRIFT * self.tolerance)
+        found = self.group.pair(self.got, other, DRIFT * self.tolerance)
+        self.unstable |= kept < 0
+        self.possible |= (found >= 0) & ~np.isin(found, kept)
+
+    @property
+    def arbitrary(self) -> bool:
+        """Whether the model's own choice of most detections hangs on ties."""
+        return self.unstable.size > 4 and self.unstable.mean() > 0.5 and self.got_scores.size > 0
+
+    def fault(self) -> str | None:
+        if self.misordered:
+            return "the detections are in another order, and their scores are not tied"
+        lost, extra = self.missing & ~self.unstable, self.extra & ~self.possible
+        for score in self.scores[self.missing & self.unstable]:  # each makes room for a tied one
+            tied = np.flatnonzero(extra & (distance(score, self.got_scores) <= self.tie))
+            extra[tied[:1]] = False
+        if self.arbitrary or not (lost.any() or extra.any()):
+            return None
+        text = f"{lost.sum()} of {lost.size} detections are missing or moved, {extra.sum()} are new"
+        outputs, row = (self.expected, lost.argmax()) if lost.any() else (self.got, extra.argmax())
+        box = ", ".join(f"{v:.1f}" for v in outputs[self.group.boxes][row, :4])
+        return f"{text} (the first: box [{box}], score {self.group.scores_in(outputs)[row]:.3g})"
 
 
 def find_detections(outputs: Sequence[Leaf]) -> list[Detections]:

@@ -67,7 +67,9 @@ def random_nodes(model: ir.Model) -> list[ir.Node]:
         if node.op_type != "Dropout" or (switch := reading.argument(node, 2)) is None:
             return False
         training = reading.constant(switch)
-        return training is None or isinstance(training, ir.ExternalTensor) or training.numpy().any()
+        if training is None or isinstance(training, ir.ExternalTensor):
+            return True
+        return bool(training.numpy().any())
 
     return [node for node in reading.nodes(model) if node.op_type in _RANDOM or drops(node)]
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+import onnx
 import onnx_ir as ir
 import torch
 
@@ -34,6 +35,10 @@ def require_weights(
         if value is not None
         and not (value.producer() or value.is_graph_input() or value.is_initializer())
     ]
+    if missing and not isinstance(source, ir.Model):  # onnx_ir does not read sparse tensors
+        proto = source if isinstance(source, onnx.ModelProto) else onnx.load(source, "protobuf")
+        sparse = {tensor.values.name for tensor in proto.graph.sparse_initializer}
+        missing = [name for name in missing if name not in sparse]
     weights = {name for name, _ in (*model.named_parameters(), *model.named_buffers())}
     missing += [
         port.name

@@ -14,7 +14,7 @@ import torch
 from exportable.arguments.example import Example, values_in
 from exportable.arguments.trees import Leaf
 from exportable.capture.sites import is_from_model
-from exportable.findings import Finding
+from exportable.findings import Finding, Severity
 from exportable.passes import reading
 from exportable.verification import graphs, inspection, interface, numbers, runtimes, stateful
 from exportable.verification.binding import Binding, bindings
@@ -188,12 +188,15 @@ class Judge:
         if len(arrays) != len(self._outputs):
             arrays = [leaf.value for leaf in expected if isinstance(leaf.value, np.ndarray)]
         comparison = Comparison(expected, arrays, self.tolerance)
-        if names := variety.could_vary(self.reference, self.example.values, comparison):
-            message = f"{graphs.some(names)} never varied, so that the graph matches proves little"
+        if places := variety.could_vary(self.reference, self.example.values, comparison):
+            names, is_faint = [variety.constant[i] for i in places], variety.faint >= set(places)
+            how = "varied by less than the tolerance" if is_faint else "never varied"
+            message = f"{graphs.some(names)} {how}, so that the graph matches proves little"
             if differs:
                 message += "; on values 100 times as large, the graph differs from the model"
             remedy = "verify with trained weights, and an example on which the output has content"
-            yield Finding("constant-output", message, remedy=remedy)
+            severity: Severity = "note" if is_faint and not differs else "warning"
+            yield Finding("constant-output", message, remedy=remedy, severity=severity)
 
     def _matches_with(self, binding: Binding) -> bool:
         self.binding = binding
@@ -273,8 +276,11 @@ class Judge:
         measured = comparison.error(matched=not fault)
         if fault:
             return trial("wrong", fault, error=measured)
-        self._variety.note(tuple(sizes.values()), comparison)
+        if sizes == self.axes:
+            self._variety.note(comparison)
         doubts = {} if label in _EDGES else comparison.doubts()
+        if _is_flat(inputs):  # a placeholder for an example, and other trials have real values
+            doubts.pop("noisy-output", None)
         if label not in _EDGES and self._has_jumped(comparison, inputs, sizes == self.axes):
             doubts["small-mismatch"] = (
                 f"the error is within the tolerance, but over {_JUMP} times both float noise and "
@@ -309,7 +315,12 @@ class Judge:
         if label in _EDGES:
             comparison.skip_undefined()
             comparison.admit_below(self._floors)
-        reals = [x for x in inputs if isinstance(x, torch.Tensor) and x.is_floating_point()]
-        flat = bool(reals) and all(map(is_uniform, reals))
         at_edge = label in _EDGES
-        return comparison, self._excuses.fault(inputs, comparison, flat or at_edge, at_edge)
+        return comparison, self._excuses.fault(
+            inputs, comparison, at_edge or _is_flat(inputs), at_edge
+        )
+
+
+def _is_flat(inputs: Sequence[Any]) -> bool:
+    reals = [x for x in inputs if isinstance(x, torch.Tensor) and x.is_floating_point()]
+    return bool(reals) and all(map(is_uniform, reals))

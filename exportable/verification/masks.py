@@ -83,4 +83,7 @@ def is_named_mask(name: str) -> bool:
 
 
 def is_uniform(x: torch.Tensor) -> bool:
-    return not x.numel() or bool((x == x[(0,) * x.ndim]).all())
+    if not x.numel():
+        return True
+    first = x[(0,) * x.ndim]
+    return bool(x[(-1,) * x.ndim] == first) and bool((x == first).all())

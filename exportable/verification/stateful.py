@@ -140,7 +140,8 @@ class Recall:
     def _line_storing(self, slot: _Slot) -> tuple[str, int] | None:
         """The last line of the user's, in one call, after which `slot` holds something else."""
         lines: dict[FrameType, int] = {}
-        places = []
+        places: list[tuple[str, int]] = []
+        last = None
 
         def mark() -> Any:
             with untraced():
@@ -191,7 +192,7 @@ def _tracing(trace: Callable[..., Any]) -> Iterator[None]:
 
 
 def _marks(model: nn.Module, by_content: bool = False) -> dict[_Slot, Any]:
-    marks = {}
+    marks: dict[_Slot, Any] = {}
     for path, module in model.named_modules():
         held = [(name, x) for name, x in vars(module).items() if name not in _TORCHS_OWN]
         held += own_tensors(module).items()
@@ -235,5 +236,7 @@ def _changed(before: dict[_Slot, Any], after: dict[_Slot, Any]) -> list[_Slot]:
 
 
 def _forward_of(module: nn.Module) -> tuple[str | None, int | None]:
-    code = getattr(inspect.unwrap(module.forward), "__code__", None)
+    """Where the outermost forward of the user's starts."""
+    codes = (getattr(inspect.unwrap(m.forward), "__code__", None) for m in module.modules())
+    code = next((code for code in codes if code and is_users(code.co_filename)), None)
     return (code.co_filename, code.co_firstlineno) if code else (None, None)

@@ -58,3 +58,10 @@ def test_an_output_that_never_varied_proves_little(stock, codes, model, graph):
     report = exportable.verify(Apply(model), stock(Apply(graph or model), (x,)), (x,))
     assert report.ok and codes(report) == {"constant-output"}
     assert ("the graph differs" in str(report)) == bool(graph)
+
+
+def test_an_output_that_varies_by_less_than_the_tolerance(stock):
+    model, x = Apply(lambda x: x.sigmoid() * 1e-4 + 0.5), torch.randn(30)
+    for graph, severity in ((model, "note"), (Apply(lambda x: x * 0 + 0.5), "warning")):
+        [found] = exportable.verify(model, stock(graph, (x,)), (x,)).findings
+        assert (found.code, found.severity) == ("constant-output", severity)

@@ -226,3 +226,13 @@ def test_a_size_at_which_torch_itself_is_wrong_is_not_held_against_the_graph(tmp
     options = {"dynamic_axes": {"x": {3: "width"}}, "shapes": {"width": 2}, "dynamo": False}
     report = exportable.export(Shrink(), torch.randn(1, 2, 8, 12), tmp_path / "m.onnx", **options)
     assert report.ok and "itself wrong" in report.trials[-1].detail
+
+
+def test_sparse_weights_are_not_missing(stock):
+    model, x = nn.Linear(3, 2), torch.randn(2, 3)
+    proto = onnx.load(path := stock(model, (x,)))
+    bias = proto.graph.initializer.pop()
+    places = onnx.helper.make_tensor("places", onnx.TensorProto.INT64, [2], [0, 1])
+    proto.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(bias, places, [2]))
+    onnx.save(proto, path)
+    assert exportable.verify(model, path, x).ok
