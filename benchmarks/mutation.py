@@ -80,7 +80,9 @@ def _constant(graph: onnx.GraphProto, rng: random.Random) -> str:
     if array.dtype.kind == "f":
         flat[place] *= rng.choice([0, -1, 0.9, 1.03, 2])
     else:
-        flat[place] = ~flat[place] if array.dtype == bool else flat[place] + rng.choice([-1, 1])
+        flat[place] = (
+            ~flat[place] if array.dtype == bool else np.add(flat[place], rng.choice([-1, 1]))
+        )
     tensor.CopyFrom(onnx.numpy_helper.from_array(array, tensor.name))
     return f"{name}[{':' if isinstance(place, slice) else place}]"
 

@@ -244,7 +244,7 @@ class Audit:
         report = self.report
         report.claim = self.judge.binding.space.claim()
         report.findings += self.judge.findings(report.trials)
-        if not self.checks.quick:
+        if not self.checks.quick and not self.judge.overrun:
             report.findings += _unverified_axes(self.judge, report.trials)
             report.findings += _doubts(report.trials)
 

@@ -27,7 +27,11 @@ class _Antialiasing(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
-        if func is F.interpolate and result.shape[-1] == 1:
+        if (
+            func is F.interpolate
+            and not torch.compiler.is_dynamo_compiling()
+            and result.shape[-1] == 1
+        ):
             given = inspect.signature(func).bind(*args, **(kwargs or {})).arguments
             if given.get("antialias"):
                 given["input"] = given["input"].mT.contiguous()

@@ -59,6 +59,8 @@ class _Recorder(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
+        if torch.compiler.is_dynamo_compiling():  # in an arm of torch.cond
+            return result
         written = args[0] if getattr(func, "__name__", "") == "__setitem__" else result
         for tensor in _tensors(written):
             for argument in _tensors((args, kwargs)):
@@ -84,6 +86,8 @@ class _Recorder(TorchFunctionMode):
 
     def _entering(self, name: str) -> Callable[..., None]:
         def hook(module: torch.nn.Module, args: Any) -> None:
+            if torch.compiler.is_dynamo_compiling():
+                return
             if self._stack:
                 self._record(args, len(self._stack), name)
             self._stack.append(name)
@@ -91,8 +95,9 @@ class _Recorder(TorchFunctionMode):
         return hook
 
     def _leaving(self, module: torch.nn.Module, args: Any, output: Any) -> None:
-        self._record(output, len(self._stack) - 1)
-        self._stack.pop()
+        if not torch.compiler.is_dynamo_compiling():
+            self._record(output, len(self._stack) - 1)
+            self._stack.pop()
 
     def _record(self, value: Any, depth: int, into: str | None = None) -> None:
         for tensor in _tensors(value):

@@ -35,6 +35,7 @@ def test_an_endless_graph_is_stopped(tmp_path, monkeypatch):
     report = exportable.verify(nn.Identity(), saved(tmp_path, "Identity(v)"), torch.randn(8))
     [trial] = report.trials
     assert trial.status == "error" and "may never end" in trial.detail
+    assert [finding.code for finding in report.findings] == ["run-error"]
     assert not graph_threads()
 
 

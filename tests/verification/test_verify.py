@@ -129,6 +129,11 @@ class Scale(nn.Module):
         return x * (2 if x.shape[0] < 3 else 3)
 
 
+class Cube(nn.Module):
+    def forward(self, x):
+        return x**3
+
+
 class Fold(nn.Module):
     def forward(self, x):
         return x.reshape(int(x.shape[0]), 4, 6, 6)
@@ -174,10 +179,10 @@ def test_the_first_module_that_diverges_is_named(stock, exporter, model, place, 
 def test_with_no_line_of_the_users_at_fault_the_export_is(stock):
     model, x = randomized(Net(Scale())), torch.randn(2, 2, 6, 6)
     path = stock(model, (x,))
-    model.blocks[0][0] = Fold()
+    model.blocks[0][0] = Cube()
     [found] = [f for f in exportable.verify(model, path, x).findings if f.severity == "error"]
-    assert found.code == "exporter-at-fault" and "module blocks.0.0 (Fold)" in found.message
-    assert (found.file, found.line) == (__file__, inspect.getsourcelines(Fold.forward)[1])
+    assert found.code == "exporter-at-fault" and "module blocks.0.0 (Cube)" in found.message
+    assert (found.file, found.line) == (__file__, inspect.getsourcelines(Cube.forward)[1])
 
 
 def test_a_runtime_error_names_its_module_and_the_line_that_froze_the_size(stock):
