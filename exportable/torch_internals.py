@@ -259,3 +259,45 @@ def decomposed(
         with mode, enable_python_dispatcher():
             graph = make_fx(function, table)(*fakes)
     return None if any(size.node.expr.is_number for size in sizes) else graph
+
+
+def symbols_so_far(x: torch.Tensor) -> frozenset[Any]:
+    """Every size symbol that the export of the fake tensor `x` has made."""
+    return frozenset(x.fake_mode.shape_env.var_to_range)  # type: ignore[attr-defined]
+
+
+def size_for(expression: Any, beside: torch.SymInt) -> Any:
+    """The size that a sympy `expression` stands for, in the export that `beside` belongs to."""
+    return beside.node.shape_env.create_symintnode(expression, hint=None)
+
+
+def is_undecidable(error: BaseException) -> bool:
+    """Whether `torch.export` raised `error` at a question that only the running graph can answer."""
+    from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+
+    return isinstance(error, GuardOnDataDependentSymNode)
+
+
+@contextlib.contextmanager
+def trace_kept() -> Iterator[None]:
+    """Let the tracer go on after an operator has raised, which stops it and leaves half a node."""
+    state = _bindings._get_tracing_state()
+    try:
+        yield
+    except Exception:
+        if state is not None and _bindings._get_tracing_state() is None:
+            _bindings._set_tracing_state(state)
+            *_, last = state.graph().nodes()
+            if last.kind().startswith("aten::") and not last.outputsSize():
+                last.destroy()
+        raise
+
+
+def run_node(node: Any, arguments: list[Any]) -> Any:
+    """What an `aten` node of the tracer's graph gives for these arguments."""
+    schema = _bindings.parse_schema(node.schema())
+    packet = getattr(torch.ops.aten, node.kind().removeprefix("aten::"))
+    names = [argument.name for argument in schema.arguments]
+    positional = sum(not argument.kwarg_only for argument in schema.arguments)
+    keywords = dict(zip(names[positional:], arguments[positional:], strict=True))
+    return getattr(packet, schema.overload_name or "default")(*arguments[:positional], **keywords)

@@ -54,10 +54,13 @@ def current_target() -> Target:
     return TARGETS[_state.call.target]
 
 
-def sizes_now_vary() -> None:
-    """Record that a size has come to depend on an input's values."""
+def sizes_now_vary(ragged: bool = True) -> None:
+    """Record that a size has come to depend on an input's values, or else on a branch or a turn."""
     if _state.call is not _NO_CALL:  # where nothing would undo it
-        _state.call = dataclasses.replace(_state.call, dynamic=True, batch_only=False, ragged=True)
+        ragged |= _state.call.ragged
+        _state.call = dataclasses.replace(
+            _state.call, dynamic=True, batch_only=False, ragged=ragged
+        )
 
 
 @contextlib.contextmanager

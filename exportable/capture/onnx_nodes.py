@@ -108,7 +108,7 @@ def if_fixed(sizes: Sequence[Size], fixed: torch.Tensor, general: torch.Tensor) 
         return general
 
     def symbolic(g: Any, fixed: Any, general: Any, *sizes: Any) -> Any:
-        return fixed if all(map(_is_constant, sizes)) else general
+        return fixed if all(map(is_constant, sizes)) else general
 
     return lowered(symbolic, (fixed, general, *(n for n in sizes if not is_static(n))), fixed)
 
@@ -120,7 +120,7 @@ def if_sizes_fixed(
     return if_fixed([x.size(axis) for axis in axes], fixed, general)
 
 
-def _is_constant(value: Any) -> bool:
+def is_constant(value: Any) -> bool:
     """Whether a value of the ONNX graph is simple arithmetic on constants and known sizes."""
     node = value.node()
     inputs = list(node.inputs())
@@ -129,7 +129,7 @@ def _is_constant(value: Any) -> bool:
         if sizes is None or axis.kind() != "onnx::Constant":
             return False
         return all(sizes[i] is not None for i in axis.t("value").flatten().tolist())
-    return node.kind().removeprefix("onnx::") in _ARITHMETIC and all(map(_is_constant, inputs))
+    return node.kind().removeprefix("onnx::") in _ARITHMETIC and all(map(is_constant, inputs))
 
 
 @dataclasses.dataclass(eq=False, repr=False)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from exportable.capture.export_call import ExportCall
+from exportable.passes.control_flow import carve
 from exportable.passes.empty_tensors import reshape_empty_tensors
 from exportable.passes.kernels import supply_kernels
 
@@ -12,7 +13,7 @@ from exportable.passes.kernels import supply_kernels
 Pass = Callable[[ir.Model, ExportCall], bool]
 
 #: In order. They run under both exporters, and under dynamo before its optimiser.
-PASSES: list[Pass] = [reshape_empty_tensors, supply_kernels]
+PASSES: list[Pass] = [carve, reshape_empty_tensors, supply_kernels]
 
 
 def run(model: ir.Model, call: ExportCall) -> bool:

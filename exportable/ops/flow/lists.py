@@ -1,0 +1,139 @@
+"""Lists whose length is only known when the graph runs."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+
+from exportable.capture.computed_sizes import size_from
+from exportable.capture.markers import mark, scalar
+from exportable.capture.recording import by_tracer
+from exportable.capture.sizes import Size, fixed, size_tensor
+from exportable.capture.traced_float import is_traced
+from exportable.ops.flow.forms import Contents, Form, example_for, form_of, marked, packed
+from exportable.ops.flow.memory import UNSET, Box, Holder, Moved, Node
+from exportable.ops.flow.record import Refused
+from exportable.torch_internals import untraced
+
+
+class Rows(Holder):
+    """Stands in for a list that a captured branch or loop appends to."""
+
+    __slots__ = ("origin",)
+
+    def __init__(self, contents: Contents, origin: object = None) -> None:
+        self.contents = contents
+        #: The list that it replaces. As a slot, it is no part of a picture.
+        self.origin = origin
+
+    def append(self, item: Any) -> None:
+        self.extend([item])
+
+    def extend(self, items: Iterable[Any]) -> None:
+        self.contents = dataclasses.replace(self.contents, tail=(*self.contents.tail, *items))
+
+    def __iadd__(self, items: Iterable[Any]) -> "Rows":
+        self.extend(items)
+        return self
+
+    def __add__(self, items: Iterable[Any]) -> "Rows":
+        return Rows(self.contents).__iadd__(items)
+
+    def __iter__(self) -> Iterator[Any]:
+        if self.contents.handle is not None:
+            raise Refused("a list whose length varies is used in a way that needs its length")
+        return iter(self.contents.tail)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __getitem__(self, index: Any) -> Any:
+        contents = self.contents
+        in_tail = isinstance(index, int) and -len(contents.tail) <= index < 0
+        if contents.handle is None or in_tail:
+            return contents.tail[index]
+        if isinstance(index, slice):
+            raise Refused("a list whose length varies is sliced")
+        handle, form = self._sequence()
+        items = [*contents.examples, *contents.tail]
+        place = fixed(index) if by_tracer() else len(items)
+        example = items[place] if -len(items) <= place < len(items) else UNSET
+        item = dataclasses.replace(form, listed=False)
+        return marked("At", [handle, size_tensor(index)], item, example)
+
+    def size(self) -> Size:
+        if self.contents.handle is None:
+            return len(self.contents.tail)
+        handle, form = self._sequence()
+        if form.count is not None and not by_tracer():
+            return form.count
+        count = len(self.contents.examples) + len(self.contents.tail)
+        return size_from(mark("Length", [handle], scalar(torch.int64, count)))
+
+    def joined(self, dim: int, new_axis: bool) -> torch.Tensor:
+        """`torch.stack` of the items, or without `new_axis`, `torch.cat`."""
+        join = torch.stack if new_axis else torch.cat
+        if self.contents.handle is None:
+            return join(list(self), dim)
+        handle, form = self._sequence()
+        rank = len(form.shape) + new_axis
+        axis, shape, example = range(rank)[dim], list(form.shape), form.example
+        count = None if by_tracer() else form.count
+        if new_axis:
+            shape.insert(axis, count)
+        else:
+            shape[axis] = None if count is None or shape[axis] is None else shape[axis] * count
+        if by_tracer():
+            items = [*self.contents.examples, *self.contents.tail] or [UNSET]
+            with untraced():
+                example = join([example_for(item, form) for item in items], axis)
+        filled = {a + (new_axis and a >= axis) for a in form.filled if form.kind == "tensor"}
+        options = {"axis": axis, "new_axis": int(new_axis), "rank": rank}
+        return mark("Concat", [handle], example, shape, filled=filled, **options)  # type: ignore[arg-type]
+
+    def _sequence(self) -> tuple[torch.Tensor, Form]:
+        form = form_of(self.contents)
+        assert form is not None
+        return packed(self.contents, form), form
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        raise Refused(f"a list whose length varies is given to {getattr(func, '__name__', func)}")
+
+
+def as_rows(value: Any) -> Rows | None:
+    if type(value) is list and len(value) == 1 and isinstance(value[0], Moved):
+        value = value[0].to
+    return value if isinstance(value, Rows) else None
+
+
+class Growth:
+    """Turns lists of differing lengths into `Rows`, while two pictures are merged."""
+
+    def __init__(self) -> None:
+        self._moved: list[Rows] = []
+
+    def __call__(self, a: Node, b: Node) -> tuple[Node, Node] | None:
+        if not all(type(node.owner) in (list, Rows) for node in (a, b)):
+            return None
+        first, second = (getattr(node.owner, "origin", node.owner) for node in (a, b))
+        rows = a.owner if isinstance(a.owner, Rows) else Rows(Contents())
+        if first is second and first is not None:
+            rows.origin = first
+            self._moved.append(rows)
+        return self._as_rows(a, rows), self._as_rows(b, rows)
+
+    @staticmethod
+    def _as_rows(node: Node, rows: Rows) -> Node:
+        if isinstance(node.owner, Rows):
+            return Node(rows, node.parts)
+        if any(isinstance(part, Node) for part in node.parts.values()):
+            raise Refused("a list whose length varies holds something other than tensors or numbers")
+        items = (part.outer if isinstance(part, Box) else part for part in node.parts.values())
+        return Node(rows, {"contents": Contents(tuple(items))})
+
+    def finish(self) -> None:
+        """Let other names for the old lists lead to the new ones."""
+        for rows in self._moved:
+            rows.origin[:] = [Moved(rows)]  # type: ignore[index]
