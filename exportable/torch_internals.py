@@ -267,7 +267,14 @@ def symbols_so_far(x: torch.Tensor) -> frozenset[Any]:
 
 
 def size_for(expression: Any, beside: torch.SymInt) -> Any:
-    """The size that a sympy `expression` stands for, in the export that `beside` belongs to."""
+    """The size that a sympy `expression` stands for, in the export that `beside` belongs to.
+
+    None if it has a Min or a Max, for which torch would record a function that it then refuses.
+    """
+    from torch.utils._sympy.functions import Max, Min
+
+    if expression.has(Min, Max):
+        return None
     return beside.node.shape_env.create_symintnode(expression, hint=None)
 
 
@@ -285,11 +292,11 @@ def trace_kept() -> Iterator[None]:
     try:
         yield
     except Exception:
-        if state is not None and _bindings._get_tracing_state() is None:
+        if state is not None:
             _bindings._set_tracing_state(state)
-            *_, last = state.graph().nodes()
-            if last.kind().startswith("aten::") and not last.outputsSize():
-                last.destroy()
+            for node in list(state.graph().nodes()):
+                if node.kind().startswith("aten::") and not node.outputsSize():
+                    node.destroy()
         raise
 
 

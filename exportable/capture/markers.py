@@ -9,7 +9,7 @@ exporters cannot see through these nodes, so they assume nothing about what come
 | `Turn` | any | The number of a loop's turn |
 | `Carry` | the first value | What the turn before left in one slot |
 | `Branch` | the condition, then each slot's two values | A handle |
-| `Repeat` | the count, the first condition, the next, then each slot's next value | A handle |
+| `Repeat` | the count, then the first and next value of the condition and of each slot | A handle |
 | `Exit` | a handle | One slot's result |
 | `SizeOf`, `Same` | a value | One of its sizes; the value, now with those sizes |
 | `Empty`, `Append`, `At`, `Length`, `Concat` | | ONNX's operators on sequences |
@@ -58,7 +58,7 @@ def mark(
         with torch.inference_mode(False):  # or writes to the result would not be counted
             return _traced(kind, inputs, example, shape, alike, attributes)
 
-    def node(kind: str, inputs: Any, shape: Any, dtype: torch.dtype, **attributes: Any) -> Any:
+    def node(kind: str, inputs: Any, shape: Any, dtype: Any, /, **attributes: Any) -> Any:
         return onnx_node(f"{DOMAIN}::{kind}", inputs, attributes, shape=shape, dtype=dtype)
 
     sizes = [1 if size is None else size for size in shape]

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import warnings
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from exportable.codemod.analysis.modules import Function, Module
 from exportable.codemod.analysis.names import Names
 from exportable.codemod.analysis.project import Axes, Project
 from exportable.codemod.fixer import fix_module
+from exportable.codemod.flow.statements import convert
 from exportable.codemod.rule import Problem, SourceFinding
 from exportable.codemod.rules import RULES
 from exportable.codemod.runner import MAX_CHARACTERS
@@ -51,6 +53,22 @@ def fix_in_memory(
         path: Fixed(_self_contained(tree, sources[path], imports[path]), findings[path])
         for path, tree in trees.items()
     }
+
+
+def with_flow(
+    texts: Mapping[str, str], fixed: dict[str, Fixed], functions: Collection[tuple[str, int]]
+) -> set[tuple[str, int]]:
+    """Convert the branches and loops of `functions` in `fixed`. Gives those that have changed."""
+    changed = set()
+    for path in {path for path, _ in functions}:
+        with contextlib.suppress(RecursionError, SyntaxError, ValueError):
+            with warnings.catch_warnings(action="ignore"):
+                tree, findings = fixed.get(path) or Fixed(ast.parse(texts[path]), [])
+            lines = convert(tree, {line for home, line in functions if home == path})
+            changed |= {(path, line) for line in lines}
+            if lines:
+                fixed[path] = Fixed(tree, findings)
+    return changed
 
 
 def _wanted(problem: Problem) -> bool:

@@ -24,6 +24,7 @@ from exportable.engine.routing import assigned, thread
 from exportable.engine.source_fixes import Rewrite, discover
 from exportable.engine.state import preserved
 from exportable.engine.trampoline import SLOTS, redirected
+from exportable.ops.flow.record import Record, recorded
 from exportable.targets import target_named
 
 #: Given the model's inputs, a context that is entered around its forward.
@@ -41,6 +42,8 @@ class Options:
     diagnose: bool = True
     #: The functions whose source is left as it is.
     unfixed: frozenset[FunctionType] = frozenset()
+    #: If set, branches and loops go into the graph, and this is told what becomes of each.
+    flow: Record | None = None
 
     @classmethod
     def checked(
@@ -113,6 +116,7 @@ class Session:
                 self._rewrites[stack.enter_context(redirected(rewrite.old))] = rewrite
             stack.enter_context(assigned(running=self))
             stack.enter_context(during(call))
+            stack.enter_context(recorded(self.options.flow))
             stack.enter_context(reported_to(self.ledger.add))
             stack.callback(setattr, self, "_observer", None)
             self._observer = observer
@@ -121,7 +125,7 @@ class Session:
     def _source_fixes(self, call: ExportCall) -> list[Rewrite]:
         if not self.options.source_fixes or not self.reach.functions:
             return []
-        rewrites = discover(self.model, self.reach, call)
+        rewrites = discover(self.model, self.reach, call, flow=self.options.flow is not None)
         return [rewrite for rewrite in rewrites if rewrite.old not in self.options.unfixed]
 
     def claims(self, key: int, args: tuple[Any, ...]) -> bool:

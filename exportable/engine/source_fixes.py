@@ -39,8 +39,11 @@ class _Change(NamedTuple):
     findings: list[Finding]
 
 
-def discover(model: nn.Module, reach: Reach, call: ExportCall) -> list[Rewrite]:
-    """A rewrite for each function in `reach` that has source, and something to fix in it."""
+def discover(model: nn.Module, reach: Reach, call: ExportCall, flow: bool = False) -> list[Rewrite]:
+    """A rewrite for each function in `reach` that has source, and something to fix in it.
+
+    With `flow`, their branches and loops are also made ready to go into the graph.
+    """
     texts: dict[str, str] = {}
     for function in reach.functions:
         path = original_code(function).co_filename
@@ -48,7 +51,8 @@ def discover(model: nn.Module, reach: Reach, call: ExportCall) -> list[Rewrite]:
             texts[path] = _source(path, function)
     entries = {(code.co_filename, code.co_firstlineno) for code in _entries(model, reach)}
     axes: Axes = "batch" if call.batch_only else "all" if call.dynamic else "none"
-    changes = _changes(tuple(sorted(texts.items())), tuple(sorted(entries)), axes)
+    converted = frozenset(_place(original_code(f)) for f in reach.functions if flow)
+    changes = _changes(tuple(sorted(texts.items())), tuple(sorted(entries)), axes, converted)
 
     rewrites = []
     for function in reach.functions:
@@ -89,17 +93,22 @@ def _entries(model: nn.Module, reach: Reach) -> Iterator[CodeType]:
 
 @functools.lru_cache(maxsize=8)
 def _changes(
-    texts: tuple[tuple[str, str], ...], entries: tuple[tuple[str, int], ...], axes: "Axes"
+    texts: tuple[tuple[str, str], ...],
+    entries: tuple[tuple[str, int], ...],
+    axes: "Axes",
+    converted: frozenset[Place],
 ) -> dict[Place, _Change]:
-    from exportable.codemod.memory import fix_in_memory
+    from exportable.codemod.memory import fix_in_memory, with_flow
 
     changes, sources = {}, dict(texts)
-    for path, (tree, findings) in fix_in_memory(sources, entries, axes).items():
+    fixed = fix_in_memory(sources, entries, axes)
+    changed = with_flow(sources, fixed, {(path, line) for path, _, line in converted})
+    for path, (tree, findings) in fixed.items():
         old, new = _functions(sources[path], path), _functions(tree, path)
         for place in old.keys() & new.keys():
             lines = [line for code in _nested(old[place]) for *_, line in code.co_lines() if line]
             own: list[Finding] = [f for f in findings if min(lines) <= (f.line or 0) <= max(lines)]
-            if own:
+            if own or (path, place[2]) in changed:
                 changes[place] = _Change(old[place], new[place], list(map(_as_note, own)))
     return changes
 

@@ -55,7 +55,8 @@ def _first(node: ir.Node) -> ir.Value:
 
 def _slot(hub: ir.Node, slot: int) -> range:
     """Where a slot's values stand among the inputs of a Branch or a Repeat."""
-    return range(1 + 2 * slot, 3 + 2 * slot) if _kind(hub) == "Branch" else range(3 + slot, 4 + slot)
+    start = 2 * slot + (1 if _kind(hub) == "Branch" else 3)
+    return range(start, start + 2)
 
 
 def _replace(old: ir.Value, new: ir.Value) -> None:
@@ -99,7 +100,6 @@ class _Carver:
         needed: set[ir.Node] = set()
         slots: set[tuple[ir.Node, int]] = set()
         pending: list[ir.Value | None] = list(self.graph.outputs)
-        carries = {(attribute(n, "region"), attribute(n, "slot")): n for n in self._marked("Carry")}
         while pending:
             value = pending.pop()
             node = value.producer() if value is not None else None
@@ -116,8 +116,6 @@ class _Carver:
                 slot = attribute(node, "slot")
                 slots.update((hub, place) for place in _slot(hub, slot))
                 pending += [hub.inputs[place] for place in _slot(hub, slot)]
-                if carry := carries.get((attribute(hub, "regions")[0], slot)):
-                    pending.append(carry.outputs[0])
         for hub in self._marked("Branch", "Repeat"):
             for place in range(_slot(hub, 0).start, len(hub.inputs)):
                 if (hub, place) not in slots:
@@ -143,17 +141,19 @@ class _Carver:
         exits = {attribute(use.node, "slot"): use.node for use in hub.outputs[0].uses()}
         own = [n for n in self._marked("Turn", "Carry") if attribute(n, "region") == region]
         carries = {attribute(n, "slot"): n for n in own if _kind(n) == "Carry"}
-        nexts = {slot: hub.inputs[_slot(hub, slot).start] for slot in carries}
+        markers = exits | carries
+        firsts, nexts = ({s: hub.inputs[_slot(hub, s)[i]] for s in markers} for i in (0, 1))
         stacked = [s for s in carries if _is_only_stacked(carries[s], nexts[s], exits.get(s))]
-        carried = [slot for slot in carries if slot not in stacked]
+        carried = [slot for slot in markers if slot not in stacked]
 
         turn = self._value(ir.TensorType(ir.DataType.INT64), ir.Shape([]))
         going = self._value(ir.TensorType(ir.DataType.BOOL), ir.Shape([]))
         bound = [(node, turn) for node in own if _kind(node) == "Turn"]
-        for node in (carries[slot] for slot in carried):
-            shape = None if attribute(node, "sequence") else node.outputs[0].shape
-            bound.append((node, self._value(_type(node), shape)))
-        inputs = [turn, going, *(value for node, value in bound if _kind(node) == "Carry")]
+        inputs = [turn, going]
+        for slot in carried:
+            shape = None if attribute(markers[slot], "sequence") else markers[slot].outputs[0].shape
+            inputs.append(self._value(_type(markers[slot]), shape))
+            bound += [(carries[slot], inputs[-1])] if slot in carries else []
         rows = [nexts[slot].producer().inputs[1] for slot in stacked]  # type: ignore[union-attr]
         results = [hub.inputs[2], *(nexts[slot] for slot in carried), *rows]
         types = [value.type for value in inputs[1:]]
@@ -161,8 +161,8 @@ class _Carver:
         body = self._subgraph(region, hub, inputs, results, types, bound)
 
         count = hub.inputs[0] if attribute(hub, "counted") else None
-        given = [count, hub.inputs[1], *(carries[slot].inputs[0] for slot in carried)]
-        node = self._node("Loop", given, len(carries), body=body)
+        given = [count, hub.inputs[1], *(firsts[slot] for slot in carried)]
+        node = self._node("Loop", given, len(markers), body=body)
         outputs = dict(zip([*carried, *stacked], node.outputs, strict=True))
         for slot in stacked:
             for stack, _ in tuple(exits.pop(slot).outputs[0].uses()):

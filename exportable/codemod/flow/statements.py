@@ -2,7 +2,7 @@
 
 import ast
 import itertools
-from collections.abc import Callable
+from collections.abc import Collection
 
 from exportable.codemod.flow.expressions import Expressions, called, can_defer, is_settled
 from exportable.codemod.flow.jumps import Jumps
@@ -22,10 +22,10 @@ from exportable.codemod.flow.syntax import (
 _READ_FRAMES = {"_getframe", "currentframe", "eval", "exec", "locals"}
 
 
-def convert(tree: ast.Module, wanted: Callable[[int], bool]) -> set[int]:
+def convert(tree: ast.Module, wanted: Collection[int]) -> set[int]:
     """Convert, in place, the functions whose first line is `wanted`. Gives the lines of those."""
     functions = [n for n in ast.walk(tree) if isinstance(n, (ast.FunctionDef, ast.Lambda))]
-    chosen = {n for n in functions if wanted(_first_line(n))}
+    chosen = {n for n in functions if _first_line(n) in wanted}
     chosen |= {n for outer in chosen for n in ast.walk(outer) if isinstance(n, ast.FunctionDef)}
     converted = set()
     for function in reversed(functions):  # inner ones first
@@ -45,11 +45,17 @@ def _first_line(node: ast.FunctionDef | ast.Lambda) -> int:
 def _can_convert(function: ast.FunctionDef | ast.Lambda) -> bool:
     nodes = list(walk(function.body if isinstance(function.body, list) else [function.body]))
     finals = [n for node in nodes if isinstance(node, ast.Try) for n in walk(node.finalbody)]
-    return not (
+    return any(map(_may_decide, nodes)) and not (
         any(isinstance(n, (ast.Yield, ast.YieldFrom, ast.TryStar)) for n in nodes)
         or any(called(n) in _READ_FRAMES or (called(n) == "vars" and not n.args) for n in nodes)  # type: ignore[attr-defined]
         or any(isinstance(n, (ast.Return, ast.Break, ast.Continue)) for n in finals)
     )
+
+
+def _may_decide(node: ast.AST) -> bool:
+    if isinstance(node, (ast.If, ast.IfExp, ast.Assert)):
+        return not is_settled(node.test)
+    return isinstance(node, (ast.For, ast.While, ast.comprehension)) or called(node) in ("len", "sum")
 
 
 def _raises(body: list[ast.stmt]) -> bool:

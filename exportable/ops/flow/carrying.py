@@ -37,7 +37,7 @@ class _Slot(Box):
     #: What it is after the turn, and after the whole loop on the example.
     after: Any = UNSET
     example: Any = UNSET
-    first: torch.Tensor | None = None
+    first: Any = None
     number: int = 0
 
 
@@ -139,7 +139,9 @@ class _Loop:
         forms = [self._final_form(slot, going_on) for slot in slots]
         nexts = [packed(slot.after, form) for slot, form in zip(slots, forms, strict=True)]
         inputs = [size_tensor(0 if count is None else count), as_flag(self._going)]
-        inputs += [as_flag(going_on), *nexts]
+        inputs.append(as_flag(going_on))
+        for slot, after in zip(slots, nexts, strict=True):
+            inputs += [slot.first, after]
         options: Any = {"regions": [region.number], "counted": int(count is not None)}
         handle = mark("Repeat", inputs, scalar(torch.float32), **options)
         results = {}

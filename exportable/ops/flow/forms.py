@@ -17,6 +17,7 @@ from exportable.capture.traced_float import TracedFloat, is_traced, is_traced_si
 from exportable.ops.flow.memory import UNSET
 from exportable.ops.flow.record import Refused
 from exportable.ops.flow.regions import Region, is_filled, sizes_of
+from exportable.ops.flow.truth import as_flag
 from exportable.torch_internals import surely, untraced
 
 Kind = Literal["bool", "size", "float", "tensor"]
@@ -138,6 +139,8 @@ def packed(leaf: Any, form: Form) -> torch.Tensor:
         return leaf
     if isinstance(leaf, (torch.SymFloat, TracedFloat)):
         value = TracedFloat.of(leaf).tensor.to(device, dtype).reshape(())
+    elif isinstance(leaf, (bool, torch.SymBool)):
+        value = as_flag(leaf).to(device, dtype)
     else:
         value = size_tensor(0 if leaf is UNSET else leaf, device, dtype)
     shape = [1 if size is None or by_tracer() else size for size in form.shape]

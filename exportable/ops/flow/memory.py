@@ -25,7 +25,11 @@ _MODULE_PLUMBING = frozenset(vars(nn.Module())) - {"_modules", "_buffers"}
 
 
 class Holder:
-    """An object of this package whose attributes belong in a picture."""
+    """A sequence of this package's. Its attributes belong in a picture."""
+
+    def size(self) -> Any:
+        """The number of items, which may be traced."""
+        raise NotImplementedError
 
 
 @dataclasses.dataclass(eq=False)

@@ -55,11 +55,11 @@ _state = _State()
 
 
 @contextlib.contextmanager
-def recorded(record: Record) -> Iterator[Record]:
+def recorded(record: Record | None) -> Iterator[None]:
     before = _state.record
     try:
         _state.record = record
-        yield record
+        yield
     finally:
         _state.record = before
 

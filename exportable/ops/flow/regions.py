@@ -51,6 +51,7 @@ class Region:
         self._originals: dict[int, Any] = {}
         self._writes: dict[int, int] = {}
         self._sizes: dict[Any, Size] = {}
+        self._outer_sizes: dict[Any, Size] = {}
         self._meanings: dict[Any, Any] = {}
 
     def enter(self, leaf: Any) -> Any:
@@ -102,12 +103,15 @@ class Region:
         expression = symbolic_parts(size)[0].xreplace(self._meanings)
         if expression.is_number:
             return int(expression)
+        if expression in self._outer_sizes:
+            return self._outer_sizes[expression]
         return size_for(expression, size) if expression.free_symbols <= self._known else None
 
     def _size(self, size: Size) -> Size:
         if not isinstance(size, torch.SymInt):
             return size
         expression = symbolic_parts(size)[0]
+        self._outer_sizes.setdefault(expression, size)
         if self._renamed.isdisjoint(expression.free_symbols):
             return size
         if expression not in self._sizes:

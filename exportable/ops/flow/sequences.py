@@ -24,6 +24,9 @@ class Turns(Holder):
     at: Callable[[Size], Any]
     plain: Callable[[], Any]
 
+    def size(self) -> Size:
+        return self.count
+
     def __iter__(self) -> Iterator[Any]:
         return iter(self.plain())
 

@@ -5,13 +5,13 @@ from typing import Any
 import torch
 
 from exportable.capture.traced_float import is_traced
-from exportable.ops.flow.lists import Rows
+from exportable.ops.flow.memory import Holder
 from exportable.torch_internals import surely
 
 
 def truth(value: Any) -> Any:
     """`bool(value)`, without freezing it."""
-    if isinstance(value, Rows):
+    if isinstance(value, Holder):
         value = value.size()
     if not is_traced(value):
         return bool(value)
@@ -33,7 +33,8 @@ def is_false(value: Any) -> Any:
 def as_flag(condition: Any) -> torch.Tensor:
     if isinstance(condition, torch.Tensor):
         return condition
-    return torch.scalar_tensor(condition, dtype=torch.bool, device="cpu")
+    number = int(condition) if isinstance(condition, bool) else condition  # as the tracer wants
+    return torch.scalar_tensor(number, dtype=torch.bool, device="cpu")
 
 
 def combined(a: Any, b: Any, either: bool) -> Any:
