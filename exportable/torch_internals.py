@@ -294,7 +294,9 @@ def trace_kept() -> Iterator[None]:
     except Exception:
         if state is not None:
             _bindings._set_tracing_state(state)
-            for node in list(state.graph().nodes()):
+            pending = list(state.graph().nodes())
+            for node in pending:  # each module's call is a block of its own
+                pending += [inner for block in node.blocks() for inner in block.nodes()]
                 if node.kind().startswith("aten::") and not node.outputsSize():
                     node.destroy()
         raise

@@ -52,7 +52,8 @@ def mark(
 
     `None` in `shape` is a size that only the running graph knows. For dynamo it becomes a new
     symbol, with its value on the example from `hints`, and at least 1 on the axes in `filled`. The
-    tracer goes on with the values of `example`, and knows the sizes on which all of `alike` agree.
+    tracer goes on with the values of `example`, and knows the sizes on which all of `alike` agree,
+    or of a `Same`, those in `shape`.
     """
     if by_tracer():
         with torch.inference_mode(False):  # or writes to the result would not be counted
@@ -89,6 +90,8 @@ def _traced(
         known = [s if s is not None and len(s) == len(free) else [None] * len(free) for s in seen]
         options = [{sizes[axis] for sizes in known} for axis in range(len(free))]
         sizes = [o.pop() if len(o) == 1 and not f else None for o, f in zip(options, free, strict=True)]
+        if kind == "Same":
+            sizes = [size if isinstance(size, int) else None for size in shape]
         output = g.op(f"{DOMAIN}::{kind}", *values[:count], **typed)
         output.setType(torch.TensorType.get().with_dtype(dtype).with_sizes(sizes))
         return output
