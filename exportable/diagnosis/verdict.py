@@ -146,6 +146,8 @@ class _Judging:
 
     def _allowance(self, assumptions: Assumptions) -> float:
         evidence, space = self._evidence, self._audit.judge.binding.space
+        if evidence.options.flow is not None:
+            return math.inf
         if not self._quick or evidence.widened or space.declared or assumptions.may_break():
             return math.inf
         return max(_LEAST_SECONDS, evidence.seconds / 10) if is_small(self._call) else 0

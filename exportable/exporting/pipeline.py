@@ -8,8 +8,8 @@
 6. Write: move the graph into place.                               `staging`
 
 A front door does the first stage, and decides on the last. `run` does those between, again if
-need be: at the example's own sizes, or without a patch that proved harmful. `verify` has only
-the first and the fifth.
+need be: at the example's own sizes, with branches and loops in the graph, or without a patch that
+proved harmful. `verify` has only the first and the fifth.
 """
 
 import dataclasses
@@ -29,7 +29,7 @@ from exportable.diagnosis.verdict import Evidence
 from exportable.engine import state
 from exportable.engine.routing import suspended
 from exportable.engine.session import Options
-from exportable.exporting import safety_net, staging
+from exportable.exporting import safety_net, second_try, staging
 from exportable.exporting.capturing import Capture
 from exportable.exporting.outcome import Outcome
 from exportable.exporting.time_limit import time_limit
@@ -55,8 +55,10 @@ class Job:
 def run(job: Job, options: Options) -> Outcome:
     """The best export that we can make. An exception of the exporter's is in the outcome."""
     first = _export(job, options)
+    again = functools.partial(_export, job)
+    if job.checks and not isinstance(first.error, TimeoutError):
+        first = second_try.with_flow(first, job.call, options, again)
     if not isinstance(first.error, TimeoutError):
-        again = functools.partial(_export, job)
         first = safety_net.rescued(first, options, again, verdict.is_small(job.call))
     if first.verdict and first.verdict.claim:
         is_limited = set(first.verdict.report.claim.values()) != {"any"}

@@ -44,7 +44,7 @@ def decided(
     """`branch`. The names in `dead` may also be those of the functions that the arms have `called`."""
     if place.wants(test):
         memory = Memory([then, otherwise, *called], dead)
-        done, result = place.attempt(lambda: _Branch(test, memory).capture(then, otherwise))
+        done, result = place.attempt("If", lambda: _Branch(test, memory).capture(then, otherwise))
         if done:
             return result
         place.give_up(test)

@@ -33,7 +33,7 @@ def for_each(items: Any, body: Callable[[Any], Any], dead: Collection[str] = ())
             return is_false(body(turns.at(index + done if done else index)))
 
         memory, count = Memory([body, turn], dead), turns.count - done if done else turns.count
-        return place.attempt(lambda: capture_loop(memory, count, is_false(stopped), turn))[0]
+        return place.attempt("Loop", lambda: capture_loop(memory, count, is_false(stopped), turn))[0]
 
     if (turns := turns_of(items, place)) is not None:
         if rest(turns):
@@ -80,7 +80,7 @@ def repeat(test: Callable[[], Any], body: Callable[[], Any], dead: Collection[st
     while True:
         if tries < 2 and place.wants(going):
             memory, tries = Memory([body, test], dead), tries + 1
-            if place.attempt(functools.partial(capture_loop, memory, None, going, turn))[0]:
+            if place.attempt("Loop", functools.partial(capture_loop, memory, None, going, turn))[0]:
                 return
         if tries:
             place.give_up(going)

@@ -33,15 +33,16 @@ class Abandoned(Exception):
     """As `Refused`, but what it has done can't be undone, so the trace is of no use."""
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Record:
     #: Lines that did the same at every size that was tried, and so are left to Python.
     steady: frozenset[Line] = frozenset()
     #: For each line that Python decided: each outcome of its test, or each count of turns.
     outcomes: dict[Line, list[float]] = dataclasses.field(default_factory=dict)
-    captured: set[Line] = dataclasses.field(default_factory=set)
-    #: Why a line could not be captured.
-    refusals: dict[Line, str] = dataclasses.field(default_factory=dict)
+    #: The operator that a line has become.
+    captured: dict[Line, str] = dataclasses.field(default_factory=dict)
+    #: The operator that a line could not become, and why.
+    refusals: dict[Line, tuple[str, str]] = dataclasses.field(default_factory=dict)
 
 
 class _State(threading.local):
@@ -103,7 +104,7 @@ class Place:
         if in_region() and not all(_follows_input_sizes(d) for d in deciders if is_traced(d)):
             raise Refused(f"line {self.line[1]} inside it can't be captured")
 
-    def attempt(self, capture: Callable[[], Any]) -> tuple[bool, Any]:
+    def attempt(self, operator: str, capture: Callable[[], Any]) -> tuple[bool, Any]:
         """Whether `capture` succeeded, and its result."""
         record, before = _state.record or Record(), _state.open
         try:
@@ -116,13 +117,14 @@ class Place:
             first = str(error).strip().partition("\n")[0][:200]
             ours = isinstance(error, (Refused, Abandoned))
             reason = first if ours else f"tracing it raised {type(error).__name__}: {first}"
-            record.refusals.setdefault(self.line, reason)
+            record.refusals.setdefault(self.line, (operator, reason))
             if isinstance(error, Abandoned):
                 raise
             return False, None
         finally:
             _state.open = before
-        record.captured.add(self.line)
+        if record.captured.get(self.line) != "Loop":
+            record.captured[self.line] = operator
         return True, result
 
 
