@@ -89,7 +89,9 @@ def _traced(
         seen = [inferred_sizes(value) for value in values[count:]]
         known = [s if s is not None and len(s) == len(free) else [None] * len(free) for s in seen]
         options = [{sizes[axis] for sizes in known} for axis in range(len(free))]
-        sizes = [o.pop() if len(o) == 1 and not f else None for o, f in zip(options, free, strict=True)]
+        sizes = [
+            o.pop() if len(o) == 1 and not f else None for o, f in zip(options, free, strict=True)
+        ]
         if kind == "Same":
             sizes = [size if isinstance(size, int) else None for size in shape]
         output = g.op(f"{DOMAIN}::{kind}", *values[:count], **typed)

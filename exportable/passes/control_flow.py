@@ -261,7 +261,9 @@ class _Carver:
             marker.replace_input_with(0, None)
             self.graph.remove(marker)
 
-    def _value(self, kind: ir.TypeProtocol | None = None, shape: ir.Shape | None = None) -> ir.Value:
+    def _value(
+        self, kind: ir.TypeProtocol | None = None, shape: ir.Shape | None = None
+    ) -> ir.Value:
         return ir.Value(name=next(self.names), type=kind, shape=shape)
 
     def _node(

@@ -82,7 +82,10 @@ def sliding_window_inference(
             values = compute_importance_map(sizes, mode, sigma_scale, "cpu").numpy()
         weights = constant(values, inputs.dtype, inputs.device)
 
-    lacking = [size_max(n - size, 0) if n is not size else 0 for n, size in zip(roi, shape[2:], strict=True)]
+    lacking = [
+        size_max(n - size, 0) if n is not size else 0
+        for n, size in zip(roi, shape[2:], strict=True)
+    ]
     amounts = [amount for n in reversed(lacking) for amount in (n // 2, n - n // 2)]
     padded = F.pad(inputs, amounts, getattr(padding_mode, "value", padding_mode), cval)
     sizes = tuple(size + n for size, n in zip(shape[2:], lacking, strict=True))

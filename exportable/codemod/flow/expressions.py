@@ -134,7 +134,9 @@ class Expressions(ast.NodeTransformer):
                 case [ast.GeneratorExp() as inner, *_]:
                     node.args[0] = at(inner, ast.ListComp(inner.elt, inner.generators))
         self.generic_visit(node)
-        anywhere = function in _ANYWHERE and (isinstance(node.func, ast.Name) or function == "length")
+        anywhere = function in _ANYWHERE and (
+            isinstance(node.func, ast.Name) or function == "length"
+        )
         if anywhere or (self._decisive and function in _DECISIVE):
             call = helper("lazily", node.func, *node.args)
             call.keywords = node.keywords
@@ -145,7 +147,9 @@ class Expressions(ast.NodeTransformer):
         if not can_defer(node):
             return node
         holder = next(self._names)
-        append = ast.Attribute(ast.Attribute(name(holder), "items", ast.Load()), "append", ast.Load())
+        append = ast.Attribute(
+            ast.Attribute(name(holder), "items", ast.Load()), "append", ast.Load()
+        )
         step: ast.expr = ast.Call(append, [self.visit(node.elt)], [])
         for clause in reversed(node.generators):
             for test in reversed(clause.ifs):
@@ -176,5 +180,3 @@ def _operands(test: ast.expr) -> list[ast.expr]:
 
 def _compares(test: ast.BoolOp) -> bool:
     return any(isinstance(operand, ast.Compare) for operand in _operands(test))
-
-

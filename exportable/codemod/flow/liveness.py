@@ -9,7 +9,9 @@ from exportable.codemod.flow.syntax import SCOPES, blocks, bound, loaded, walk
 class Liveness:
     """`after` has, for each `if` and each loop, what may be read after it or in its next turn."""
 
-    def __init__(self, body: list[ast.stmt], stops: Mapping[ast.AST, str], shared: set[str]) -> None:
+    def __init__(
+        self, body: list[ast.stmt], stops: Mapping[ast.AST, str], shared: set[str]
+    ) -> None:
         self.after: dict[ast.AST, set[str]] = {}
         self._stops = stops
         deferred = (n for n in walk(body) if isinstance(n, (*SCOPES, ast.GeneratorExp)))
@@ -38,7 +40,9 @@ class Liveness:
             case ast.Assign() | ast.AnnAssign(value=ast.expr()):
                 certain = not any(isinstance(n, ast.NamedExpr) for n in walk([node]))
                 return (live - bound([node]) if certain else live) | loaded([node])
-        live = live | loaded([node]) | bound(n for n in walk([node]) if isinstance(n, ast.AugAssign))
+        live = (
+            live | loaded([node]) | bound(n for n in walk([node]) if isinstance(n, ast.AugAssign))
+        )
         for block in blocks(node):
             self._block(block, live)
         return live

@@ -55,7 +55,10 @@ def _can_convert(function: ast.FunctionDef | ast.Lambda) -> bool:
 def _may_decide(node: ast.AST) -> bool:
     if isinstance(node, (ast.If, ast.IfExp, ast.Assert)):
         return not is_settled(node.test)
-    return isinstance(node, (ast.For, ast.While, ast.comprehension)) or called(node) in ("len", "sum")
+    return isinstance(node, (ast.For, ast.While, ast.comprehension)) or called(node) in (
+        "len",
+        "sum",
+    )
 
 
 def _raises(body: list[ast.stmt]) -> bool:
@@ -91,7 +94,9 @@ class _Function:
         arguments = [*self._node.args.posonlyargs, *self._node.args.args]
         for node in walk(self._node.body):
             if isinstance(node, ast.Call) and called(node) == "super" and arguments:
-                node.args = node.args or [at(node, name(n)) for n in ("__class__", arguments[0].arg)]
+                node.args = node.args or [
+                    at(node, name(n)) for n in ("__class__", arguments[0].arg)
+                ]
 
     def _declarations(self, names: set[str]) -> list[ast.stmt]:
         kinds = ((ast.Global, self._globals), (ast.Nonlocal, names - self._globals))

@@ -10,7 +10,6 @@ from exportable.capture.computed_sizes import size_from
 from exportable.capture.markers import mark, scalar
 from exportable.capture.recording import by_tracer
 from exportable.capture.sizes import Size, fixed, size_tensor
-from exportable.capture.traced_float import is_traced
 from exportable.ops.flow.forms import Contents, Form, example_for, form_of, marked, packed
 from exportable.ops.flow.memory import UNSET, Box, Holder, Moved, Node
 from exportable.ops.flow.record import Refused
@@ -129,7 +128,9 @@ class Growth:
         if isinstance(node.owner, Rows):
             return Node(rows, node.parts)
         if any(isinstance(part, Node) for part in node.parts.values()):
-            raise Refused("a list whose length varies holds something other than tensors or numbers")
+            raise Refused(
+                "a list whose length varies holds something other than tensors or numbers"
+            )
         items = (part.outer if isinstance(part, Box) else part for part in node.parts.values())
         return Node(rows, {"contents": Contents(tuple(items))})
 

@@ -6,16 +6,12 @@ from collections.abc import Callable, Collection
 from types import SimpleNamespace
 from typing import Any
 
-import torch
-
 from exportable.capture.sizes import example_value
-from exportable.capture.traced_float import is_traced, is_traced_size
 from exportable.ops.flow.branches import decided
 from exportable.ops.flow.carrying import capture_loop
-from exportable.ops.flow.lists import Rows, as_rows
 from exportable.ops.flow.memory import Memory
 from exportable.ops.flow.record import Abandoned, Place
-from exportable.ops.flow.sequences import Turns, counted, turns_of
+from exportable.ops.flow.sequences import Turns, turns_of
 from exportable.ops.flow.truth import is_false, truth
 
 #: A loop of fixed length that may stop early is one If a turn, unless it has more turns than this.
@@ -33,7 +29,9 @@ def for_each(items: Any, body: Callable[[Any], Any], dead: Collection[str] = ())
             return is_false(body(turns.at(index + done if done else index)))
 
         memory, count = Memory([body, turn], dead), turns.count - done if done else turns.count
-        return place.attempt("Loop", lambda: capture_loop(memory, count, is_false(stopped), turn))[0]
+        return place.attempt("Loop", lambda: capture_loop(memory, count, is_false(stopped), turn))[
+            0
+        ]
 
     if (turns := turns_of(items, place)) is not None:
         if rest(turns):

@@ -90,7 +90,9 @@ class Region:
         if any(write_count(x) != count for x, count in self._resident):
             raise Abandoned("it writes into a tensor that a module holds")
         tensors = {k: pair for k, pair in self._copies.items() if id(pair[1]) in self._writes}
-        found = {k: (x, y) for k, (x, y) in tensors.items() if write_count(y) != self._writes[id(y)]}
+        found = {
+            k: (x, y) for k, (x, y) in tensors.items() if write_count(y) != self._writes[id(y)]
+        }
         for x, _ in found.values():
             if any(other is not x and shares_memory(x, other) for other, _ in tensors.values()):
                 raise Refused("it writes into a tensor that it also knows by another view")

@@ -1,6 +1,7 @@
 import pytest
-from support import IMAGE, VOLUME, assert_exports
 from torch import nn
+
+from support import IMAGE, VOLUME, assert_exports
 
 inferers = pytest.importorskip("monai.inferers")
 
