@@ -138,6 +138,23 @@ def paused() -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def trace_kept() -> Iterator[None]:
+    """Let the tracer go on after an operator has raised, which stops it and leaves half a node."""
+    state = _bindings._get_tracing_state()
+    try:
+        yield
+    except Exception:
+        if state is not None:
+            _bindings._set_tracing_state(state)
+            pending = list(state.graph().nodes())
+            for node in pending:  # each module's call is a block of its own
+                pending += [inner for block in node.blocks() for inner in block.nodes()]
+                if node.kind().startswith("aten::") and not node.outputsSize():
+                    node.destroy()
+        raise
+
+
+@contextlib.contextmanager
 def untraced() -> Iterator[None]:
     """Hide a computation from the tracer and from operator patches. Sizes are plain inside."""
     with paused(), _bindings.DisableTorchFunction():
@@ -279,27 +296,10 @@ def size_for(expression: Any, beside: torch.SymInt) -> Any:
 
 
 def is_undecidable(error: BaseException) -> bool:
-    """Whether `torch.export` raised `error` at a question that only the running graph can answer."""
+    """Whether `torch.export` raised `error` at a question that only a run can answer."""
     from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
     return isinstance(error, GuardOnDataDependentSymNode)
-
-
-@contextlib.contextmanager
-def trace_kept() -> Iterator[None]:
-    """Let the tracer go on after an operator has raised, which stops it and leaves half a node."""
-    state = _bindings._get_tracing_state()
-    try:
-        yield
-    except Exception:
-        if state is not None:
-            _bindings._set_tracing_state(state)
-            pending = list(state.graph().nodes())
-            for node in pending:  # each module's call is a block of its own
-                pending += [inner for block in node.blocks() for inner in block.nodes()]
-                if node.kind().startswith("aten::") and not node.outputsSize():
-                    node.destroy()
-        raise
 
 
 def run_node(node: Any, arguments: list[Any]) -> Any:

@@ -236,9 +236,13 @@ class _Carver:
 
     def _own_constants(self, body: Sequence[ir.Node]) -> Iterator[ir.Node]:
         copies: dict[ir.Value, ir.Value] = {}
+        own = set(body)
         for node in body:
             for index, value in enumerate(node.inputs):
                 source = value.producer() if value is not None else None
+                if source is not None and source.op_type == "Identity" and source not in own:
+                    # The tracer's second name for a weight. onnxruntime warns that it must keep it.
+                    node.replace_input_with(index, source.inputs[0])
                 if value is None or source is None or source.op_type != "Constant":
                     continue
                 if (tensor := constant(value)) is not None and tensor.size <= _SMALL:

@@ -13,7 +13,7 @@ from ._support import name_of, named, operator_patch
     "growing_lists", *named("stack cat concat concatenate vstack hstack", torch), quiet=True
 )
 def joined(operator: Any, tensors: Any, dim: int = 0) -> Any:
-    """A list that a Loop has filled is a sequence in the graph, of a length that Python can't see."""
+    """A list that a Loop has filled is a sequence in the graph, of unknown length."""
     if (rows := as_rows(tensors)) is None:
         return NotImplemented
     name = name_of(operator)

@@ -38,7 +38,8 @@ def program(operator):
 @program("If")
 def two_modules(self, x):
     if x.shape[1] > 8:
-        y = self.a(x).relu()
+        y = self.a(x)
+        y.relu_()
     else:
         y = self.b(x[:, ::2])
     return y.softmax(1) + y.shape[1]
@@ -224,7 +225,7 @@ def tiles(self, x):
 def overlapping_tiles(self, x):
     x = F.pad(x.transpose(1, 2), (0, 3))
     width = x.shape[2]
-    starts = list(range(0, width - 4, 3)) + [width - 4]
+    starts = [*range(0, width - 4, 3), width - 4]
     total, count = torch.zeros_like(x), torch.zeros_like(x)
     for start in starts:
         total[..., start : start + 4].add_(self.conv(x[..., start : start + 4]))

@@ -100,10 +100,11 @@ class Expressions(ast.NodeTransformer):
                 pairs = zip(left, test.ops, test.comparators, strict=True)
                 links: list[ast.expr] = [ast.Compare(a, [op], [b]) for a, op, b in pairs]
                 return self.condition(at(test, ast.BoolOp(ast.And(), links)))
+            case ast.Compare(comparators=[ast.Constant()]):
+                pass
             case ast.Compare(ops=[op], comparators=[right]) if type(op) in _SYMBOLS:
-                if not isinstance(right, ast.Constant):
-                    a, b = self.decisive(test.left), self.decisive(right)
-                    return at(test, helper("compared", a, ast.Constant(_SYMBOLS[type(op)]), b))
+                a, b = self.decisive(test.left), self.decisive(right)
+                return at(test, helper("compared", a, ast.Constant(_SYMBOLS[type(op)]), b))
             case ast.Call(func=ast.Name(id="any" | "all"), args=[parts], keywords=[]):
                 if isinstance(parts, (ast.GeneratorExp, ast.ListComp)):
                     parts.elt = self.condition(parts.elt)
@@ -141,6 +142,14 @@ class Expressions(ast.NodeTransformer):
             call = helper("lazily", node.func, *node.args)
             call.keywords = node.keywords
             return at(node, call)
+        return node
+
+    def visit_List(self, node: ast.List) -> ast.AST:
+        self.generic_visit(node)
+        match node.elts:
+            case [ast.Starred(value=first), *rest] if isinstance(node.ctx, ast.Load):
+                start = helper("lazily", ast.Attribute(ast.List([], ast.Load()), "__class__", ast.Load()), first)
+                return at(node, ast.BinOp(start, ast.Add(), ast.List(rest, ast.Load())))
         return node
 
     def visit_ListComp(self, node: ast.ListComp) -> ast.AST:

@@ -41,7 +41,7 @@ def decided(
     dead: Collection[str] = (),
     called: Sequence[Any] = (),
 ) -> Any:
-    """`branch`. The names in `dead` may also be those of the functions that the arms have `called`."""
+    """`branch`. `dead` may also name variables of the functions that the arms have `called`."""
     if place.wants(test):
         memory = Memory([then, otherwise, *called], dead)
         done, result = place.attempt("If", lambda: _Branch(test, memory).capture(then, otherwise))
