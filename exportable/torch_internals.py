@@ -310,3 +310,8 @@ def run_node(node: Any, arguments: list[Any]) -> Any:
     positional = sum(not argument.kwarg_only for argument in schema.arguments)
     keywords = dict(zip(names[positional:], arguments[positional:], strict=True))
     return getattr(packet, schema.overload_name or "default")(*arguments[:positional], **keywords)
+
+
+def own_buffers(module: nn.Module) -> dict[str, Any]:
+    """The very dictionary in which `module` keeps its buffers, with those that are None."""
+    return module._buffers
