@@ -56,6 +56,10 @@ class Checks:
         ),
     ] = None
     strict: Annotated[bool, _check("--strict", help="Fail on any warning of ours.")] = False
+    state: Annotated[
+        bool,
+        _check("--state", help="What the model keeps between calls is input and output."),
+    ] = False
 
     def keywords(self) -> dict[str, Any]:
         """These options as `exportable.export` and `exportable.verify` take them."""
@@ -65,6 +69,7 @@ class Checks:
             "opset_version": self.opset,
             "tolerance": self.tolerance,
             "strict": self.strict,
+            "state": self.state,
             "shapes": [parse_sizes(text) for text in self.shapes or ()] or None,
         }
         return {key: value for key, value in given.items() if value is not None}
@@ -148,6 +153,8 @@ def verify(
         raise UsageError(f"{graph}: no such file")
     check_destinations(spec, {"--report": printing.file}, graph)
     ports = _graph_inputs(graph)
+    if checks.state:
+        ports = [port for port in ports if not (port.name or "").startswith("state_")]
     names = [port.name or "" for port in ports]
     # A dot in a name that the tracer made up must not be read as a key of a dictionary.
     example = [

@@ -21,6 +21,8 @@ from exportable.engine.registry import select
 from exportable.engine.session import Options
 from exportable.engine.state import in_eval_mode
 from exportable.exporting import choice, pipeline, staging
+from exportable.exporting.state.check import add_calls, explicit_for_graph
+from exportable.exporting.state.wrapper import Explicit
 from exportable.findings import ExportError, Finding
 from exportable.verification import Report, runtimes
 from exportable.verification.audit import Checks
@@ -45,6 +47,7 @@ def verify(
     on_progress: Callable[[str], None] | None = None,
     examples: Iterable[Any] = (),
     strict: bool = False,
+    state: bool = False,
 ) -> Report:
     """Compare the graph at `path` with the unpatched `model` in eval mode.
 
@@ -65,6 +68,7 @@ def verify(
         on_progress: Called with a line of text at each step.
         examples: More real inputs, each like `args`, or a dictionary of arguments by name.
         strict: Raise `ExportError` for a wrong graph, and for any warning.
+        state: The graph was exported with `state=True`.
     """
     model = _bare(model)
     checks = _checks(target, provider, opset_version, tolerance, shapes, on_progress)
@@ -80,7 +84,14 @@ def verify(
     notes = _make_lazy_weights(model, example)
     with in_eval_mode(model):
         call = Call(model, example, axes or None, others=others)
+        if state:
+            with _blaming_the_model():
+                explicit = explicit_for_graph(model, example, others, Path(path))
+            names = explicit.keywords["input_names"]
+            call = Call(explicit.model, explicit.example, None, input_names=names)
         report = verdict.judge(call, Path(path), checks, evidence).report
+        if state:
+            add_calls(report, explicit, Path(path), checks)
     report.findings += notes
     return _strictly(report) if strict else report
 
@@ -110,6 +121,7 @@ def export(
     examples: Iterable[Any] = (),
     keep_refused: str | os.PathLike[str] | None = None,
     time_limit: float | None = 600,
+    state: bool = False,
     **options: Any,
 ) -> Report:
     """Export `model` in eval mode with its patches, verify the graph, and write it to `path`.
@@ -128,6 +140,8 @@ def export(
         examples: More real inputs. Axes that differ between them become dynamic.
         keep_refused: Where to write a graph that is refused, to look into it.
         time_limit: The seconds after which "auto" gives up on the first exporter.
+        state: Make inputs and outputs of what the model keeps between calls, on its modules or in
+            a cache object, and also verify several calls in a row.
     """
     model, destination = _bare(model), Path(path)
     checks = _checks(target, provider, opset_version, tolerance, shapes, on_progress)
@@ -151,6 +165,10 @@ def export(
         notes = _make_lazy_weights(model, example)
         with in_eval_mode(model):
             checks.progress("running the model")
+            if state:
+                with _blaming_the_model():
+                    explicit = Explicit(model, example, others, keywords)
+                model, example, keywords = explicit.model, explicit.example, explicit.keywords
             call = read_ours(model, example, others, _output(model, example), keywords)
             job = pipeline.Job(call, bool(chosen), checks, new_path, external_data)
             if chosen is None:
@@ -166,6 +184,9 @@ def export(
         report = outcome.verdict.report
         report.path, report.patches = str(destination), outcome.patches
         report.findings = outcome.all_findings + notes
+        if state:
+            with in_eval_mode(model):
+                add_calls(report, explicit, outcome.path, checks)
         if report.ok and not (strict and _has_doubts(report)):
             staging.publish(outcome.path, destination)
             return report

@@ -31,7 +31,7 @@ _DRIFT = 1e-5
 #: What every module has.
 _TORCHS_OWN = frozenset(vars(nn.Module()))
 _REMEDY = (
-    "pass the state in as an argument and return the new one; "
+    "export with state=True, or --state, which makes inputs and outputs of the state; "
     "or, if each call should start afresh, reset it at the start of forward"
 )
 

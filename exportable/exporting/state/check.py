@@ -5,20 +5,38 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from exportable.arguments import labels, trees
-from exportable.arguments.example import to_array
+from exportable.arguments.example import Example, to_array
 from exportable.arguments.trees import Leaf
 from exportable.diagnosis.failure import forward_site
 from exportable.exporting.state.calls import PAST, Step, in_a_row
 from exportable.exporting.state.wrapper import Explicit, as_tensor, leaves
-from exportable.findings import Finding
+from exportable.findings import ExportError, Finding
 from exportable.passes import reading
 from exportable.verification import Report, Trial, graphs, numbers, runtimes
 from exportable.verification.audit import Checks
 from exportable.verification.compare import Comparison
 
 _CALLS = 5
+
+
+def explicit_for_graph(
+    model: nn.Module, example: Example, others: Sequence[Example], graph: reading.Source
+) -> Explicit:
+    """The model in the form that `graph` was exported from, as its inputs' names and axes tell."""
+    ports = graphs.inputs(reading.read(graph))
+    if not any(port.name.startswith("state_") for port in ports):
+        raise ExportError(f"{graph} has no inputs for state: it was exported without state=True")
+    names = [port.name for port in ports if not port.name.startswith("state_")]
+    axes = {
+        port.name: {dim: n for dim, n in enumerate(port.shape or ()) if isinstance(n, str)}
+        for port in ports
+    }
+    keywords = {"output_names": None, "dynamic_axes": axes, "dynamic_shapes": None}
+    renamed = not set(names) <= set(example.names)
+    return Explicit(model, example, others, keywords | {"input_names": names if renamed else None})
 
 
 def add_calls(report: Report, explicit: Explicit, graph: reading.Source, checks: Checks) -> None:

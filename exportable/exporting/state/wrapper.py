@@ -46,7 +46,9 @@ def as_tensor(leaf: Any) -> torch.Tensor:
 class Explicit:
     """`model`, `example` and `keywords` for the export. Raises ExportError if there is no state."""
 
-    def __init__(self, model: nn.Module, example: Example, keywords: Mapping[str, Any]) -> None:
+    def __init__(self, model: nn.Module, example: Example, others: Sequence[Example], keywords: Mapping[str, Any]) -> None:
+        if others:
+            raise ValueError("state=True takes no further examples: name the axes in dynamic_axes")
         self.inner, self.given = model, example
         names = [example.names[leaf] for leaf in example.tensors]
         names[: len(keywords["input_names"] or ())] = keywords["input_names"] or ()
@@ -86,7 +88,7 @@ class Explicit:
             for name, leaf in self.inputs.items()
         }
         ours |= dict(zip(self.state_names, self.axes, strict=True))
-        self.keywords = {
+        self.keywords: dict[str, Any] = {
             **keywords,
             "input_names": [*self.inputs, *self.state_names],
             "output_names": [*outputs, *(f"{name}_out" for name in self.state_names)],
