@@ -116,7 +116,7 @@ def _place(finding: SourceFinding) -> tuple[int, int, str]:
 def _problems(file: File, rules: Sequence[Rule]) -> Iterator[tuple[Rule, Problem]]:
     """Each rule's problems. Of the rules that find fault with one node, only the first speaks."""
     module = file.module
-    suppressed = _suppressions(module.source)
+    suppressed = suppressions(module.source)
     reached = sorted(module.reached(), key=lambda function: function.line)
     work = [
         (f.facts, [f.node, *f.facts.before, *f.facts.values], False) for f in reached if f.facts
@@ -159,7 +159,7 @@ def _statement_lines(facts: Facts, node: ast.AST) -> tuple[int, int]:
     return statement.lineno, last or statement.lineno
 
 
-def _suppressions(source: Source) -> dict[int, set[str]]:
+def suppressions(source: Source) -> dict[int, set[str]]:
     found: dict[int, set[str]] = {}
     if _SUPPRESSION.search(source.text):
         lines = io.StringIO(source.text, newline=None)

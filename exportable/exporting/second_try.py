@@ -6,6 +6,7 @@ An export that is right without them never gets here, so it stays as it is, and 
 import contextlib
 import dataclasses
 import itertools
+import linecache
 import warnings
 from collections.abc import Callable, Iterator
 
@@ -24,6 +25,7 @@ from exportable.ops.flow.record import Line, Record
 
 #: Findings that a branch or a loop may be behind.
 _CODES = ("frozen-", "fixed-axis", "narrowed-claim", "wrong-graph", "mismatch", "run-error")
+_RULES = ("EX204", "EX205", "EX207")
 _MOST_EXPORTS = 4
 _MOST_RUNS = 10
 _MOST_ELEMENTS = 2**22
@@ -39,10 +41,11 @@ def with_flow(
         return first
     seen, steady = _survey(call, options, first)
     steady -= _lines(first)
-    if seen == steady:
+    ignored = frozenset(_ignored(seen))
+    if seen <= steady | ignored:
         return first
     for _ in range(_MOST_EXPORTS):
-        record = Record(frozenset(steady))
+        record = Record(frozenset(steady), ignored)
         second = attempt(dataclasses.replace(options, flow=record, diagnose=True))
         if steady.isdisjoint(_lines(second)):
             break
@@ -64,6 +67,18 @@ def _doubts(outcome: Outcome) -> list[Finding]:
 
 def _lines(outcome: Outcome) -> set[Line]:
     return {(f.file, f.line) for f in _doubts(outcome) if f.file and f.line}
+
+
+def _ignored(lines: set[Line]) -> Iterator[Line]:
+    """Those with a comment that turns off the rules on branches and loops."""
+    from exportable.codemod.fixer import suppressions
+    from exportable.codemod.rules import RULES
+    from exportable.codemod.text import Source
+
+    words = {"*", *_RULES, *(RULES[code].name for code in _RULES)}
+    for file in {file for file, _ in lines}:
+        found = suppressions(Source("".join(linecache.getlines(file))))
+        yield from ((file, line) for line, listed in found.items() if listed & words)
 
 
 def _is_better(second: Outcome, first: Outcome) -> bool:

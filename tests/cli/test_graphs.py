@@ -30,7 +30,7 @@ NETS = """
 
     class Looping(nn.Module):
         def forward(self, x):
-            return sum(row * row for row in x)
+            return sum(row * row for row in x)  # exportable: ignore
 
     class Unexportable(nn.Module):
         def forward(self, x):

@@ -127,4 +127,4 @@ class _Row:
             if fault := comparison.fault():
                 yield Trial("wrong", label, fault)
                 return
-            yield Trial("ok", label, comparison.summary())
+            yield Trial("ok", label, comparison.summary(comparison.error(matched=True)))

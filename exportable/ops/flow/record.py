@@ -37,6 +37,8 @@ class Abandoned(Exception):
 class Record:
     #: Lines that did the same at every size that was tried, and so are left to Python.
     steady: frozenset[Line] = frozenset()
+    #: Lines that the user has asked to have left alone.
+    ignored: frozenset[Line] = frozenset()
     #: For each line that Python decided: each outcome of its test, or each count of turns.
     outcomes: dict[Line, list[float]] = dataclasses.field(default_factory=dict)
     #: The operator that a line has become.
@@ -93,6 +95,8 @@ class Place:
         """Whether to capture what these conditions or counts decide."""
         traced = [value for value in deciders if is_traced(value)]
         if not traced or not can_emit(OPSET):
+            return False
+        if _state.record is not None and self.line in _state.record.ignored:
             return False
         if not all(map(_follows_input_sizes, traced)):
             return True
