@@ -10,6 +10,10 @@ EXPLANATIONS = {
         " so a graph that ignores its input would match too. Verify with trained weights and an"
         " example on which that output has content."
     ),
+    "control-flow": (
+        "A branch or a loop of Python's has become an If or a Loop in the graph, because the"
+        " graph was not right without it. Nothing needs doing."
+    ),
     "empty-output": (
         "The model's outputs were empty in a trial, so a match proves little. Use an example that"
         " gives some."
@@ -114,6 +118,11 @@ EXPLANATIONS = {
         "A GPU provider of onnxruntime is installed but did not start, so the trials ran on the"
         " next one. Name a `provider` to make that an error."
     ),
+    "python-flow": (
+        "A branch or a loop could not become an If or a Loop, for the reason given, so the graph"
+        " holds only what the example did. The manual's page on control flow lists what can be"
+        " captured."
+    ),
     "random-operator": (
         "The graph draws random numbers, so the outputs that depend on them were compared by"
         " shape only. Pass the noise in as an input."
@@ -129,6 +138,20 @@ EXPLANATIONS = {
     "small-mismatch": (
         "At some shape the error is within the tolerance, but far above float noise and the error"
         " at the example's shape. Other weights may make it large."
+    ),
+    "state": (
+        "Says how to start a graph that was exported with `state=True`, and how to feed its state"
+        " back."
+    ),
+    "state-lost": (
+        "With its state fed back, the graph differs from the model after a few calls. The model"
+        " keeps something that is neither a tensor nor a number, or keeps it outside its modules"
+        " and arguments."
+    ),
+    "state-start": (
+        "The model's first calls do something of their own, such as skipping a step while a"
+        " variable is None, and zeros for the state do not give the same. The graph is right from"
+        " the call that the finding names."
     ),
     "stateful": (
         "The model keeps something from one call that changes the output of a later one. A graph"
@@ -189,6 +212,11 @@ EXPLANATIONS = {
     "unsupported-argument": (
         "An operator was called with an argument that the exporter is known to get wrong, and that"
         " its patch can't handle. The finding says what to write instead."
+    ),
+    "untried-path": (
+        "No input that was tried took this side of an If, or ran a Loop for this many turns, so"
+        " that part of the graph was not compared with the model. Pass an input that leads there"
+        " as one of the `examples`."
     ),
     "untried-size": (
         "The end of a declared range would take too much memory, so the graph was not run there."

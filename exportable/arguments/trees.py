@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 
 import torch
 
+from exportable.capture.traced_float import TracedFloat
 from exportable.torch_internals import tree_leaves
 
 Path = tuple[Any, ...]
 _SEQUENCES = (list, tuple, collections.deque)
 #: Tensors in these are weights or constants, and no part of a call.
 _CLOSED = (torch.Tensor, torch.nn.Module, type, ModuleType, enum.Enum, BaseException)
+_NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool, TracedFloat)
 _DEEPEST = 12
 
 
@@ -45,7 +47,7 @@ def children(value: Any, above: tuple[int, ...] = ()) -> dict[Any, Any] | None:
 
 def attributes(value: Any) -> dict[str, Any]:
     """The data in an object that is no container."""
-    if isinstance(value, _CLOSED) or inspect.isroutine(value):
+    if isinstance(value, (*_CLOSED, *_NUMBERS)) or inspect.isroutine(value):
         return {}
     members = (
         item

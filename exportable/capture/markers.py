@@ -29,6 +29,8 @@ from exportable.torch_internals import untraced
 DOMAIN = "exportable"
 #: The first in which a Loop can carry a sequence.
 OPSET = 13
+#: In the metadata of an If or a Loop: the file and line that it stands for.
+LINE = "exportable.line"
 
 
 def scalar(dtype: torch.dtype, value: Any = 0) -> torch.Tensor:
@@ -81,7 +83,10 @@ def _traced(
     attributes: dict[str, Any],
 ) -> torch.Tensor:
     count, dtype, free = len(inputs), example.dtype, [size is None for size in shape]
-    typed = {f"{name}_i": value for name, value in attributes.items()}
+    typed = {
+        f"{name}_{'s' if isinstance(value, str) else 'i'}": value
+        for name, value in attributes.items()
+    }
 
     def symbolic(g: Any, *values: Any) -> Any:
         if kind == "Enter" and is_constant(values[0]):  # some operators need to see a constant

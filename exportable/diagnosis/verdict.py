@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from exportable.arguments.call import Call
 from exportable.arguments.example import values_in
 from exportable.arguments.space import Place
-from exportable.diagnosis import terms
+from exportable.diagnosis import coverage, terms
 from exportable.diagnosis.assumptions import Assumptions
 from exportable.diagnosis.dynamo_watch import DynamoWatch
 from exportable.diagnosis.failure import at_node, forward_site
@@ -103,7 +103,7 @@ class _Judging:
             return Verdict(report, is_broken=True)
         report.findings = [self._with_line(finding) for finding in report.findings]
         audit.checks.progress("comparing the graph with the model")
-        for trial in audit.record(self._trials()):
+        for trial in audit.record(itertools.chain(self._trials(), self._other_ways())):
             if trial.failed and (self._quick or audit.judge.overrun):
                 break
         audit.finish()
@@ -143,6 +143,11 @@ class _Judging:
             if trial.failed and audit.failure is not None:
                 return
         audit.report.findings += assumptions.untried()
+
+    def _other_ways(self) -> Iterator[Trial]:
+        wanted = not self._quick or self._evidence.options.flow is not None
+        if wanted and self._audit.failure is None:
+            yield from coverage.other_ways(self._audit)
 
     def _allowance(self, assumptions: Assumptions) -> float:
         evidence, space = self._evidence, self._audit.judge.binding.space

@@ -13,7 +13,7 @@ from exportable.passes.kernels import supply_kernels
 Pass = Callable[[ir.Model, ExportCall], bool]
 
 #: In order. They run under both exporters, and under dynamo before its optimiser.
-PASSES: list[Pass] = [carve, reshape_empty_tensors, supply_kernels]
+PASSES: list[Pass] = [reshape_empty_tensors, carve, supply_kernels]
 
 
 def run(model: ir.Model, call: ExportCall) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from exportable.capture.export_call import ExportCall
-from exportable.capture.markers import DOMAIN
+from exportable.capture.markers import DOMAIN, LINE
 from exportable.findings import ExportError
 from exportable.passes.reading import attribute, constant
 
@@ -175,6 +175,8 @@ class _Carver:
 
     def _finish(self, hub: ir.Node, node: ir.Node, results: dict[ir.Node, ir.Value]) -> None:
         node.metadata_props.update(hub.metadata_props)
+        if line := attribute(hub, "line"):
+            node.metadata_props[LINE] = line
         node.doc_string = hub.doc_string
         self.graph.insert_before(hub, node)
         for index in range(len(hub.inputs)):

@@ -63,7 +63,9 @@ def test_state_on_a_module_becomes_inputs_and_outputs(exporter, tmp_path, codes)
 def test_a_cache_object_grows_from_nothing(exporter, tmp_path, codes):
     cache, path = Cache(), tmp_path / "m.onnx"
     options = {"dynamic_axes": {"x": {0: "batch", 1: "new"}}, "dynamo": exporter == "dynamo"}
-    report = exportable.export(Attends(), (torch.randn(2, 3, 4), cache), path, state=True, **options)
+    report = exportable.export(
+        Attends(), (torch.randn(2, 3, 4), cache), path, state=True, **options
+    )
     assert report.ok and not codes(report), report
     assert cache.keys is None
     assert report.inputs == {"x": ["batch", "new", 4], "state_cache_keys": ["batch", "past", 4]}

@@ -148,7 +148,11 @@ class Expressions(ast.NodeTransformer):
         self.generic_visit(node)
         match node.elts:
             case [ast.Starred(value=first), *rest] if isinstance(node.ctx, ast.Load):
-                start = helper("lazily", ast.Attribute(ast.List([], ast.Load()), "__class__", ast.Load()), first)
+                start = helper(
+                    "lazily",
+                    ast.Attribute(ast.List([], ast.Load()), "__class__", ast.Load()),
+                    first,
+                )
                 return at(node, ast.BinOp(start, ast.Add(), ast.List(rest, ast.Load())))
         return node
 

@@ -1,6 +1,7 @@
 """Call a model several times in a row, and see what it keeps from one call to the next."""
 
 import contextlib
+import copy
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ import torch
 from torch import nn
 
 from exportable.arguments import trees
-from exportable.arguments.example import Example, copied, parameters
+from exportable.arguments.example import Example, parameters
 from exportable.arguments.space import Sizes, Space
 from exportable.engine.routing import suspended
 from exportable.engine.state import preserved
@@ -28,6 +29,8 @@ class Home(NamedTuple):
 
 
 State = dict[Home, Any]
+#: A tensor or a number of the state: its home, and its path in what lives there.
+Slot = tuple[Home, trees.Path]
 
 
 @dataclasses.dataclass
@@ -38,6 +41,12 @@ class Step:
     output: Any
     before: State
     after: State
+    #: The leaves of `before`. An object with no tensor in it is not copied, and may have changed.
+    start: dict[Slot, Any]
+
+
+def leaves(state: State) -> dict[Slot, Any]:
+    return {(home, path): x for home, value in state.items() for path, x in trees.leaves(value)}
 
 
 def held(module: nn.Module) -> dict[str, Any]:
@@ -46,7 +55,9 @@ def held(module: nn.Module) -> dict[str, Any]:
     return own | own_buffers(module)
 
 
-def called(model: nn.Module, example: Example, values: list[Any], given: State) -> tuple[Any, State]:
+def called(
+    model: nn.Module, example: Example, values: list[Any], given: State
+) -> tuple[Any, State]:
     """The model's output, without any state in it, and the arguments that may be the next call's."""
     args, kwargs = example.call(values)
     positional = dict(zip(example.arguments, args, strict=False))
@@ -64,6 +75,12 @@ def called(model: nn.Module, example: Example, values: list[Any], given: State) 
     return output, {Home(None, name): value for name, value in objects.items()}
 
 
+def unshared(value: Any) -> Any:
+    """A copy that the model may change, also of a cache that has no attribute yet."""
+    is_blank = not callable(value) and getattr(value, "__dict__", None) == {}
+    return copy.copy(value) if is_blank and not torch.is_tensor(value) else trees.copied(value)
+
+
 def _is_object(value: Any) -> bool:
     return not isinstance(value, torch.Tensor) and bool(trees.tensor_leaves(value))
 
@@ -78,17 +95,20 @@ def in_a_row(model: nn.Module, example: Example, space: Space, plan: Iterable[Si
         for number, sizes in enumerate(plan):
             shapes = space.shapes(sizes | past)
             values = [_varied(x, number) for x in example.resized(shapes)]
-            fresh = copied(values)
+            fresh = list(map(unshared, values))
             args, kwargs = example.call(fresh)
             arguments = dict(zip(example.arguments, args, strict=False)) | kwargs
             given = {Home(None, k): v for k, v in arguments.items() if not torch.is_tensor(v)}
             given |= carried
             before = _Snapshot(given | _in_modules(model))
+            start = leaves(before.state)
             output, objects = called(model, example, fresh, given)
             after = _Snapshot(objects | _in_modules(model))
             changed |= {home for home in after.state if after.differs(before, home)}
             carried = {home: value for home, value in objects.items() if home in changed}
-            steps.append(Step(values, trees.mapped(trees.copied, output), before.state, after.state))
+            steps.append(
+                Step(values, trees.mapped(trees.copied, output), before.state, after.state, start)
+            )
             if past:  # an axis such as "past+new" has all that has been seen
                 leaf, dim = space.places(PAST)[0]
                 past[PAST] = shapes[leaf][dim]

@@ -11,8 +11,8 @@ from exportable.arguments import labels, trees
 from exportable.arguments.example import Example, to_array
 from exportable.arguments.trees import Leaf
 from exportable.diagnosis.failure import forward_site
-from exportable.exporting.state.calls import PAST, Step, in_a_row
-from exportable.exporting.state.wrapper import Explicit, as_tensor, leaves
+from exportable.exporting.state.calls import PAST, Step, in_a_row, leaves
+from exportable.exporting.state.wrapper import Explicit, as_tensor
 from exportable.findings import ExportError, Finding
 from exportable.passes import reading
 from exportable.verification import Report, Trial, graphs, numbers, runtimes
@@ -51,7 +51,9 @@ def add_calls(report: Report, explicit: Explicit, graph: reading.Source, checks:
     if any(t.failed for t in trials) and not any(t.failed for t in row.trials(steps, first)):
         trials = list(row.trials(steps, first))
         message = "the model starts in a way that no state given to the graph can stand for"
-        remedy = f"Run the first {first} call(s) in torch, and go on from the state that they leave."
+        remedy = (
+            f"Run the first {first} call(s) in torch, and go on from the state that they leave."
+        )
         report.findings.append(Finding("state-start", message, file, line, remedy))
     elif failed := next((trial for trial in trials if trial.failed), None):
         message = f"with its state fed back, the graph is not right: {failed}"
@@ -77,7 +79,7 @@ def _steps(explicit: Explicit) -> list[Step]:
 
 def _start(explicit: Explicit, step: Step) -> list[np.ndarray]:
     """The state before `step`. Where the model has none yet: zeros, of length 0 if it grows."""
-    before, after, arrays = leaves(step.before), leaves(explicit.template), []
+    before, after, arrays = step.start, leaves(explicit.template), []
     for slot, axes in zip(explicit.slots, explicit.axes, strict=True):
         like, own = to_array(as_tensor(after[slot])), before.get(slot)
         if _is_start(own, like):

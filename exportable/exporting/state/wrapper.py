@@ -9,30 +9,26 @@ from torch import nn
 
 from exportable.arguments import dynamic, labels, trees
 from exportable.arguments.call import Call
-from exportable.arguments.example import Example, copied, names_for
+from exportable.arguments.example import Example, names_for
 from exportable.capture.sizes import size_tensor
 from exportable.capture.traced_float import TracedFloat
 from exportable.exporting.state.calls import (
     PAST,
     Home,
+    Slot,
     State,
     Step,
     called,
     held,
     in_a_row,
     installed,
+    leaves,
+    unshared,
 )
 from exportable.findings import ExportError
 from exportable.ops.python.scalars import item
 
-#: A tensor or a number of the state: its home, and its path in what lives there.
-Slot = tuple[Home, trees.Path]
-
 _MOST_CALLS = 16
-
-
-def leaves(state: State) -> dict[Slot, Any]:
-    return {(home, path): x for home, value in state.items() for path, x in trees.leaves(value)}
 
 
 def as_tensor(leaf: Any) -> torch.Tensor:
@@ -46,7 +42,13 @@ def as_tensor(leaf: Any) -> torch.Tensor:
 class Explicit:
     """`model`, `example` and `keywords` for the export. Raises ExportError if there is no state."""
 
-    def __init__(self, model: nn.Module, example: Example, others: Sequence[Example], keywords: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        example: Example,
+        others: Sequence[Example],
+        keywords: Mapping[str, Any],
+    ) -> None:
         if others:
             raise ValueError("state=True takes no further examples: name the axes in dynamic_axes")
         self.inner, self.given = model, example
@@ -137,7 +139,7 @@ class Explicit:
     def run(self, tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         given = dict(zip([*self.inputs.values(), *self.slots], tensors, strict=True))
         values = [given.get(i, value) for i, value in enumerate(self.given.values)]
-        values = [x if isinstance(x, torch.Tensor) else copied([x])[0] for x in values]
+        values = [x if isinstance(x, torch.Tensor) else unshared(x) for x in values]
         state = {home: self._filled(home, given) for home in self.template}
         with installed(self.inner, state):
             output, after = called(self.inner, self.given, values, state)

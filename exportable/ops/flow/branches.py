@@ -15,7 +15,7 @@ from exportable.ops.flow import stand_ins
 from exportable.ops.flow.forms import Contents, Form, common, form_of, is_same, marked, packed
 from exportable.ops.flow.lists import Growth
 from exportable.ops.flow.memory import UNSET, Memory, Node, mapped, merged
-from exportable.ops.flow.record import Abandoned, Place, Refused
+from exportable.ops.flow.record import Abandoned, Place, Refused, current_line
 from exportable.ops.flow.regions import Region
 from exportable.ops.flow.truth import as_flag, truth
 from exportable.ops.operators import views
@@ -127,7 +127,7 @@ class _Branch:
         pairs = [[packed(value, slot.form) for value in slot.values] for slot in slots]
         inputs = [flag, *(tensor for pair in pairs for tensor in pair)]
         regions = [side.region.number for side in sides]
-        handle = mark("Branch", inputs, scalar(torch.float32), regions=regions)
+        handle = mark("Branch", inputs, scalar(torch.float32), regions=regions, line=current_line())
         results = {}
         for number, (slot, pair) in enumerate(zip(slots, pairs, strict=True)):
             example = UNSET if self._outcome is None else slot.values[not self._outcome]

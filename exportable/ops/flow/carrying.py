@@ -16,7 +16,7 @@ from exportable.capture.traced_float import is_traced
 from exportable.ops.flow.forms import Contents, Form, common, form_of, is_same, marked, packed
 from exportable.ops.flow.lists import Growth
 from exportable.ops.flow.memory import UNSET, Box, Memory, Node, mapped, merged
-from exportable.ops.flow.record import Refused
+from exportable.ops.flow.record import Refused, current_line
 from exportable.ops.flow.regions import Region, sizes_of
 from exportable.ops.flow.truth import as_flag
 from exportable.ops.operators import views
@@ -143,7 +143,7 @@ class _Loop:
         for slot, after in zip(slots, nexts, strict=True):
             inputs += [slot.first, after]
         options: Any = {"regions": [region.number], "counted": int(count is not None)}
-        handle = mark("Repeat", inputs, scalar(torch.float32), **options)
+        handle = mark("Repeat", inputs, scalar(torch.float32), line=current_line(), **options)
         results = {}
         for slot, form, after in zip(slots, forms, nexts, strict=True):
             alike = [after, slot.first] if isinstance(slot.outer, torch.Tensor) else [after]

@@ -71,6 +71,11 @@ def in_region() -> bool:
     return bool(_state.open)
 
 
+def current_line() -> str:
+    """The line whose region is being recorded, as a marker's attribute."""
+    return "{}:{}".format(*_state.open[-1].line)
+
+
 class Place:
     """The line of the user's that has called into this package."""
 
@@ -101,6 +106,8 @@ class Place:
         if not all(map(_follows_input_sizes, traced)):
             return True
         steady = _state.record is not None and self.line in _state.record.steady
+        # Few runs may have reached a condition inside a region, and diagnosis can't follow it.
+        steady &= not (in_region() and any(map(_is_condition, traced)))
         return current_export().dynamic and not steady
 
     def give_up(self, *deciders: Any) -> None:
@@ -133,6 +140,10 @@ class Place:
 
 
 _CALL = (lambda function, args: function(*args)).__code__
+
+
+def _is_condition(value: Any) -> bool:
+    return isinstance(value, torch.SymBool) or getattr(value, "dtype", None) == torch.bool
 
 
 def _follows_input_sizes(value: Any) -> bool:

@@ -82,7 +82,7 @@ def chain_of_elifs(self, x):
 @program("If")
 def invalid_on_the_example(self, x):
     if x.shape[1] == 9:
-        return x + self.table
+        return x * self.table
     return x + F.interpolate(self.table.T[None], size=x.shape[1], mode="linear").transpose(1, 2)
 
 
