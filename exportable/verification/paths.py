@@ -30,7 +30,7 @@ def _place(node: ir.Node) -> tuple[str, int] | None:
 
 
 def ways_in(model: ir.Model) -> list[Way]:
-    """Those of the nodes that stand for a line of Python. The exporters make some Ifs of their own."""
+    """Only of the nodes that stand for a line of Python: the exporters make Ifs of their own."""
     placed = ((node.op_type, place) for node in reading.nodes(model) if (place := _place(node)))
     return list(dict.fromkeys(Way(op, *place, name) for op, place in placed for name in _WAYS[op]))
 

@@ -114,10 +114,10 @@ class Expressions(ast.NodeTransformer):
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
         is_condition = all(isinstance(n, (ast.Compare, ast.Call)) for n in _operands(node.value))
         compound = not isinstance(node.value, ast.Call) or called(node.value) in ("any", "all")
+        is_condition &= not isinstance(node.value, ast.BoolOp) or _compares(node.value)
         if is_condition and compound and not self._tested.isdisjoint(bound(node.targets)):
-            if not isinstance(node.value, ast.BoolOp) or _compares(node.value):
-                node.value = self.condition(node.value)
-                return node
+            node.value = self.condition(node.value)
+            return node
         node.value = self.decisive(node.value) if self._feeds(node) else self.visit(node.value)
         node.targets = [self.visit(target) for target in node.targets]
         return node

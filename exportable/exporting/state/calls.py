@@ -58,7 +58,7 @@ def held(module: nn.Module) -> dict[str, Any]:
 def called(
     model: nn.Module, example: Example, values: list[Any], given: State
 ) -> tuple[Any, State]:
-    """The model's output, without any state in it, and the arguments that may be the next call's."""
+    """The model's output without any state in it, and the arguments for its next call."""
     args, kwargs = example.call(values)
     positional = dict(zip(example.arguments, args, strict=False))
     for home, value in given.items():
