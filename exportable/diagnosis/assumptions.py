@@ -5,11 +5,10 @@ it, that is the end of it. If not, a trial is run on its other side, or the user
 could be.
 """
 
-import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,18 +16,19 @@ import numpy as np
 from exportable.arguments.labels import Range
 from exportable.arguments.space import Sizes
 from exportable.diagnosis import terms
+from exportable.diagnosis.estimates import Estimates, Path, Retrace, is_exact, readings_in
 from exportable.diagnosis.suspects import Suspect, one_a_line
-from exportable.diagnosis.terms import Input, Reading, Term
+from exportable.diagnosis.terms import Term
 from exportable.diagnosis.watch import Watch
 from exportable.findings import Finding
 from exportable.verification.audit import Audit
 from exportable.verification.report import Trial
 
-#: Traces the model again on other values.
-Retrace = Callable[[Sequence[Any]], Watch]
 Grid = dict[str, np.ndarray]
 
 _MOST_TRIALS = 24
+_MOST_GUESSES = 5
+_LARGEST_STEP = 64
 #: How many times the model is traced on another side, to see the conditions that lie behind it.
 _MOST_PATHS = 4
 #: A line of the grid has every size up to this many steps, and beyond it sizes 5 % apart.
@@ -37,23 +37,13 @@ _DENSE, _PLANE = 4096, 160
 _NEVER = 2**31
 
 
-@dataclasses.dataclass
-class _Path:
-    """A trace at the sizes `base`."""
-
-    base: Sizes
-    watch: Watch
-    #: For each reading and each name, by what share the reading grows when that size grows by 1.
-    slopes: dict[Reading, dict[str, float]] | None = None
-
-
 class Assumptions:
     """Those that `watch` saw at the example. What `trials` can't settle is `untried`."""
 
     def __init__(self, audit: Audit, watch: Watch, retrace: Retrace) -> None:
-        self._audit, self._retrace = audit, retrace
-        self._binding, self._space = audit.judge.binding, audit.judge.binding.space
-        self._paths = [_Path(dict(self._space.sizes), watch)]
+        self._audit, self._space = audit, audit.judge.binding.space
+        self._estimates = Estimates(audit, retrace)
+        self._paths = [Path(dict(self._space.sizes), watch)]
         self._known: set[Term] = set()
         self._untried: list[Suspect] = []
         self._left = _MOST_TRIALS
@@ -62,7 +52,7 @@ class Assumptions:
         """Whether some assumption is not known to hold at every size. This runs nothing."""
         path = self._paths[0]
         return any(
-            s.term is None or not _is_exact(s.term) or self._other_sides(path, s.term, s, 1)
+            s.term is None or not is_exact(s.term) or self._other_side(path, s.term, s, 1, False)
             for s in path.watch.suspects
             if self._space.sizes
         )
@@ -84,148 +74,147 @@ class Assumptions:
         consequence = "that changes at sizes which were too large, or too many, to try here"
         return [suspect.finding(consequence) for suspect in one_a_line(self._untried)]
 
-    def _settle(self, path: _Path, term: Term, suspect: Suspect | None) -> Iterator[Trial]:
+    def _settle(self, path: Path, term: Term, suspect: Suspect | None) -> Iterator[Trial]:
         """`suspect` is None for a condition that the graph follows, whose sides are tried too."""
-        names = self._names(path, term)
+        names = self._estimates.names(path, term)
+        if not names:
+            return
         is_pythons = suspect is not None and suspect.kind != "operator"
-        tried = [t.sizes for t in self._audit.report.trials if t.status == "ok"]
-        beyond = [sizes for sizes in tried if names and self._differs(path, term, sizes)]
+        # A trial that moved other sizes too may have left this path before it came to `term`.
+        free = {*names, *self._partners(path, names)}
+        beyond = [
+            trial.sizes
+            for trial in self._audit.report.trials
+            if trial.status == "ok"
+            and all(name in free for name, _ in trial.sizes.items() - path.base.items())
+            and self._estimates.differs(path, term, trial.sizes)
+        ]
         # `h * w == n` may hide an `and h == w`, so the sizes move together as well as alone.
         for together in (False, True) if is_pythons and len(names) > 1 else (False,):
             moved = (all(sizes[n] != path.base[n] for n in names) for sizes in beyond)
-            if names and not (any(moved) if together else beyond):
+            if not (any(moved) if together else beyond):
                 beyond += yield from self._cross(path, term, suspect, together)
-        if beyond and is_pythons and suspect and suspect.kind == "branch":
+        if beyond and suspect and suspect.kind == "branch":
             self._look_behind(beyond[-1])
 
     def _cross(
-        self, path: _Path, term: Term, suspect: Suspect | None, together: bool
+        self, path: Path, term: Term, suspect: Suspect | None, together: bool
     ) -> Generator[Trial, None, list[Sizes]]:
-        """Trials on the other side of `term`, until the model takes one. Returns its sizes."""
-        seen = [math.gcd(*self._audit.accepted(name) - {1}) for name in self._names(path, term)]
-        for step in dict.fromkeys((1, math.lcm(*seen) or 1, 32)):
-            choices = self._other_sides(path, term, suspect, step)[together : together + 1]
-            for sizes in itertools.filterfalse(self._audit.has_tried, choices):
-                if not self._left or not self._audit.cost.allows(sizes):
-                    if suspect is not None and suspect.kind != "operator" and not together:
-                        self._untried.append(suspect)
-                    return []
-                self._left -= 1
-                yield (trial := self._audit.judge.trial(sizes))
+        """A trial on the other side of `term`. Returns its sizes, if the model took them."""
+        names = self._estimates.names(path, term)
+        if is_exact(term) and self._other_side(path, term, suspect, 1, together) is None:
+            return []
+        sizes = self._other_side(path, term, suspect, self._step(path, names), together)
+        if sizes is None:
+            return []
+        partners = dict.fromkeys(self._partners(path, names), sizes[names[0]])
+        for choice in itertools.filterfalse(self._audit.has_tried, (sizes, sizes | partners)):
+            if not self._left or not self._audit.cost.allows(choice):
+                if suspect is not None and suspect.kind != "operator" and not together:
+                    self._untried.append(suspect)
+                break
+            self._left -= 1
+            if choice in self._space:
+                yield (trial := self._audit.judge.trial(choice))
                 if trial.status != "rejected":
                     return [trial.sizes]
         return []
 
+    def _partners(self, path: Path, names: Sequence[str]) -> list[str]:
+        """The sizes that the model may need to stay equal to the first of `names`."""
+        return [
+            n for n, size in path.base.items() if size == path.base[names[0]] and n not in names
+        ]
+
+    def _step(self, path: Path, names: Sequence[str]) -> int:
+        """The least change in `names` that the model takes, such as its patches' size."""
+        common = math.gcd(*(n for name in names for n in self._audit.accepted(name) - {1})) or 1
+        moved = [*names, *self._partners(path, names)]
+        for step in (n for n in range(1, min(common, _LARGEST_STEP + 1)) if common % n == 0):
+            if self._audit.cost.is_accepted(path.base | {n: path.base[n] + step for n in moved}):
+                return step
+        return common
+
     def _look_behind(self, sizes: Sizes) -> None:
         """The other side of a branch may assume things of its own."""
         if len(self._paths) <= _MOST_PATHS and all(path.base != sizes for path in self._paths):
-            self._paths.append(_Path(sizes, self._trace(sizes)))
+            self._paths.append(Path(sizes, self._estimates.trace(sizes)))
 
-    def _trace(self, sizes: Sizes) -> Watch:
-        shapes = self._binding.shapes(sizes, follow=True)
-        return self._retrace(self._binding.example.resized(shapes))
-
-    def _other_sides(
-        self, path: _Path, term: Term, suspect: Suspect | None, step: int
-    ) -> list[Sizes]:
-        """The nearest sizes at which `term` changes, and the nearest such that are all equal."""
-        names = self._names(path, term)
+    def _other_side(
+        self, path: Path, term: Term, suspect: Suspect | None, step: int, together: bool
+    ) -> Sizes | None:
+        """The nearest sizes at which `term` changes. With `together`, all of them are equal."""
+        names = self._estimates.names(path, term)
         is_operator = suspect is not None and suspect.kind == "operator"
         if not names or (is_operator and term[0] == "unequality"):
-            return []  # operators ask whether a size is 1 only to choose strides
+            return None  # operators ask whether a size is 1 only to choose strides
+        ranges = {name: self._space.ranges[name] & Range(multiple=step) for name in names}
+        if is_operator:  # which rejects what is too small for it
+            ranges = {name: sizes & Range(least=path.base[name]) for name, sizes in ranges.items()}
         numbers = [abs(n) for n in terms.atoms(term) if isinstance(n, (int, float))]
-        lines = {}
-        for name in names:
-            allowed = self._space.ranges[name] & Range(multiple=step)
-            if is_operator:  # which rejects what is too small for it
-                allowed &= Range(least=path.base[name])
-            lines[name] = _line(allowed, numbers)
-        common = functools.reduce(np.intersect1d, lines.values())
-        grids = [dict.fromkeys(names, common), *({name: line} for name, line in lines.items())]
-        for pair in itertools.combinations(names[:4], 2):
-            planes = np.meshgrid(*(lines[name][:_PLANE] for name in pair))
-            grids.append({name: plane.ravel() for name, plane in zip(pair, planes, strict=True)})
-        found = [self._nearest(path, term, grid) for grid in grids]
-        nearest = min(filter(None, found), default=None, key=lambda pair: pair[0])
-        return [pair[1] for pair in (nearest, found[0]) if pair]
-
-    def _nearest(self, path: _Path, term: Term, grid: Grid) -> tuple[float, Sizes] | None:
-        """The point of `grid` nearest to the path's at which `term` changes, and how far it is."""
+        grid = _grid(ranges, path.base, numbers, together)
         steps = {name: np.log(line / max(path.base[name], 1)) for name, line in grid.items()}
         distance: Any = sum(step**2 for step in steps.values())
-        shapes = self._space.shapes(path.base | grid).values()
-        possible = sum(math.prod(shape) for shape in shapes) < _NEVER
-        changed = self._differs(path, term, grid) & possible & (distance > 0)
-        if not _is_exact(term):  # a reading is only estimated, so keep clear of the edge
-            nearer = {
-                n: path.base[n] * np.exp(step - np.sign(step) / 8) for n, step in steps.items()
-            }
-            clear = changed & self._differs(path, term, nearer)
+        elements = sum(map(math.prod, self._space.shapes(path.base | grid).values()))
+        distance = np.where((elements < _NEVER) & (distance > 0), distance, np.inf)
+        changed = self._estimates.differs(path, term, grid)
+        if (gap := _gap(term)) and self._estimates.value(path, gap, {}):
+            return self._solved(path, gap, grid, distance)
+        if not is_exact(term):  # a reading is only estimated, so keep clear of the edge
+            nearer = {n: path.base[n] * np.exp(s - np.sign(s) / 8) for n, s in steps.items()}
+            clear = changed & self._estimates.differs(path, term, nearer)
             changed = clear if clear.any() else changed
-        if not changed.any():
+        distance = np.where(changed, distance, np.inf)
+        return _point(path, grid, distance.argmin()) if np.isfinite(distance).any() else None
+
+    def _solved(self, path: Path, gap: Term, grid: Grid, distance: np.ndarray) -> Sizes | None:
+        """Sizes at which `gap` is 0. An estimate can't tell, so traces close in on them."""
+        estimate, error = self._estimates.value(path, gap, grid), 0.0
+        estimate = np.where(np.isfinite(distance), estimate, np.nan)
+        if not (estimate <= 0).any() or not (estimate >= 0).any():
             return None
-        best = np.where(changed, distance, np.inf).argmin()
-        return distance[best], path.base | {name: int(line[best]) for name, line in grid.items()}
-
-    def _differs(self, path: _Path, term: Term, sizes: Any) -> Any:
-        there, here = self._value(path, term, sizes), self._value(path, term, {})
-        return np.isfinite(there) & (there != here)
-
-    def _value(self, path: _Path, term: Term, sizes: Any) -> np.ndarray:
-        sizes = path.base | sizes
-        shapes, leaves = self._space.shapes(sizes), self._binding.example.tensors
-
-        def value_of(atom: Input | Reading) -> Any:
-            if isinstance(atom, Input):
-                return shapes[leaves[atom.index]][atom.dim]
-            slopes = self._slopes(path).get(atom, {}).items()
-            seen = path.watch.readings[atom]
-            growth = math.prod(1 + s * (sizes[name] - path.base[name]) for name, s in slopes)
-            value = (seen or 1) * growth - (not seen)
-            return np.round(value) if isinstance(seen, int) else value
-
-        return terms.evaluate(term, value_of)
-
-    def _names(self, path: _Path, term: Term) -> list[str]:
-        """The named sizes that `term` depends on."""
-        found: set[str] = set()
-        for atom in terms.atoms(term):
-            if isinstance(atom, Reading):
-                found.update(self._slopes(path).get(atom, ()))
-            elif isinstance(atom, Input):
-                place = self._binding.example.tensors[atom.index], atom.dim
-                found.update(getattr(self._space.formulas.get(place), "names", ()))
-        return [name for name in self._space.sizes if name in found]
-
-    def _slopes(self, path: _Path) -> dict[Reading, dict[str, float]]:
-        """Learn how readings grow, from one more trace for each size. Most, as channels, don't."""
-        if path.slopes is None:
-            path.slopes = {}
-            for name, size in path.base.items():
-                other, readings = self._readings_along(path, name)
-                for reading, seen in path.watch.readings.items():
-                    if (change := readings.get(reading, seen) - seen) and math.isfinite(change):
-                        slope = change / (seen or 1) / (other - size)
-                        path.slopes.setdefault(reading, {})[name] = slope
-        return path.slopes
-
-    def _readings_along(self, path: _Path, name: str) -> tuple[int, dict[Reading, float]]:
-        """Another value of one size, far off if that is cheap, and the readings there."""
-        size, is_batch = path.base[name], self._space.places(name)[0][1] == 0
-        is_small = self._space.elements(path.base) <= 2**15 and not is_batch
-        others = sorted(self._audit.accepted(name) - {size}, reverse=True)
-        best: tuple[int, dict[Reading, float]] = (size, {})
-        for other in [*[8 * size] * is_small, 2 * size, *others[:1]]:
-            if self._audit.cost.allows(path.base | {name: other}):
-                watch = self._trace(path.base | {name: other})
-                best = max(best, (other, watch.readings), key=lambda pair: len(pair[1]))
-                if watch.finished:
-                    return other, watch.readings
-        return best
+        for _ in range(min(_MOST_GUESSES, np.isfinite(estimate).sum())):
+            best = np.lexsort((distance, np.abs(estimate + error).round()))[0]
+            sizes = _point(path, grid, best)
+            if not self._audit.cost.allows(sizes):
+                return sizes
+            watch = self._estimates.trace(sizes)
+            if watch.readings.keys() >= set(readings_in(gap)):
+                if not (seen := self._estimates.value(Path(sizes, watch, {}), gap, {})):
+                    return sizes
+                error = float(seen - estimate[best])
+            estimate[best] = np.nan
+        return None
 
 
-def _is_exact(term: Term) -> bool:
-    return not any(isinstance(atom, Reading) for atom in terms.atoms(term))
+def _gap(term: Term) -> Term:
+    """`a - b`, if `term` asks whether `a == b` of something that is only estimated."""
+    while isinstance(term, tuple) and len(term) == 2 and term[0] in ("bool", "add"):
+        term = term[1]
+    is_equation = isinstance(term, tuple) and term[0] in ("eq", "ne") and not is_exact(term)
+    return ("sub", *term[1:]) if is_equation else None
+
+
+def _point(path: Path, grid: Grid, index: Any) -> Sizes:
+    return path.base | {name: int(line[index]) for name, line in grid.items()}
+
+
+def _grid(ranges: dict[str, Range], base: Sizes, numbers: Sequence[float], together: bool) -> Grid:
+    """The sizes all equal; and unless `together`, also each alone, and small ones in pairs."""
+    lines = {name: _line(allowed, numbers) for name, allowed in ranges.items()}
+    parts = [dict.fromkeys(lines, functools.reduce(np.intersect1d, lines.values()))]
+    if not together:
+        parts += [{name: line} for name, line in lines.items()]
+        for pair in itertools.combinations(list(lines)[:4], 2):
+            planes = np.meshgrid(*(lines[name][:_PLANE] for name in pair))
+            parts.append({name: plane.ravel() for name, plane in zip(pair, planes, strict=True)})
+    lengths = [len(next(iter(part.values()))) for part in parts]
+    return {
+        name: np.concatenate(
+            [part.get(name, np.full(n, base[name])) for part, n in zip(parts, lengths, strict=True)]
+        )
+        for name in lines
+    }
 
 
 def _line(allowed: Range, numbers: Sequence[float]) -> np.ndarray:

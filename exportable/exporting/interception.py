@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -57,7 +56,7 @@ def _export(model: Any, args: Any, f: Any, **keywords: Any) -> Any:
     for finding in pipeline.make_lazy_weights(call.model, call.example):
         ledger.add(finding)
     ledger.tell()
-    is_stream = f is not None and not isinstance(f, (str, os.PathLike))
+    is_stream = not staging.is_replaceable(f)
     with staging.staged(f) as new_path:
         job = pipeline.Job(call, dynamo, checks, new_path, False if is_stream else None)
         outcome = pipeline.run(job, options)

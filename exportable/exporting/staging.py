@@ -29,7 +29,7 @@ def staged(destination: Any) -> Iterator[Callable[[], Path | None]]:
         yield lambda: None
         return
     file = check(destination) if _is_path(destination) else Path("model.onnx")
-    beside = file.parent if _is_replaceable(destination) else None
+    beside = file.parent if is_replaceable(destination) else None
     with tempfile.TemporaryDirectory(prefix=".exportable-", dir=beside) as folder:
         yield lambda: Path(tempfile.mkdtemp(dir=folder), file.name)
 
@@ -48,7 +48,7 @@ def _is_path(destination: Any) -> bool:
     return isinstance(destination, (str, os.PathLike))
 
 
-def _is_replaceable(destination: Any) -> bool:
+def is_replaceable(destination: Any) -> bool:
     """Whether a file can take its place, as it can't that of a pipe or a device."""
     return _is_path(destination) and (
         os.path.isfile(destination) or not os.path.exists(destination)
@@ -101,7 +101,7 @@ def publish_as(path: Path, destination: Path) -> None:
 
 def publish(path: Path, destination: Any) -> None:
     """Move the graph and its data into place. If that fails, the old pair is put back."""
-    if not _is_replaceable(destination):
+    if not is_replaceable(destination):
         with contextlib.ExitStack() as stack:
             sink = (
                 stack.enter_context(open(destination, "wb"))

@@ -56,6 +56,10 @@ class Cost:
                 grown, largest = now, measured
         return largest * (growth / grown) ** power <= room
 
+    def is_accepted(self, sizes: Mapping[str, int]) -> bool:
+        """Whether the model runs at `sizes`."""
+        return self._measure(sizes) is not None
+
     def _measure(self, sizes: Mapping[str, int]) -> int | None:
         """The elements in the model's largest tensor, or None if it rejects these sizes."""
         binding = self._judge.binding

@@ -29,6 +29,14 @@ def square_of_one_size(x):
     return x.flip(2) if h * w == 37 * 37 and h == w else x + 1  # here
 
 
+def native_size(x):
+    """A vision transformer's, which takes only multiples of its patches."""
+    assert x.shape[2] % 14 == 0 and x.shape[3] % 14 == 0
+    tokens = F.pad(F.avg_pool2d(x, 14).flatten(2), (1, 0))
+    h, w = x.shape[2:]
+    return x.flip(2) if tokens.shape[2] - 1 == 37 * 37 and h == w else x + 1  # here
+
+
 def behind_another(x):
     h, w = x.shape[2:]
     return x.flip(2) if h > 100 and w > 700 else x + 1  # here
@@ -87,6 +95,21 @@ def test_the_other_side_is_tried(function, exporter, tmp_path):
         assert report.ok
     else:
         assert faults(report) == [("error", line_of(function))]
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 56, 84), (1, 1, 560, 700)])
+def test_a_shortcut_at_exactly_one_number_of_patches(exporter, tmp_path, shape):
+    report = export(native_size, tmp_path, exporter, shape)
+    assert faults(report) == [("error", line_of(native_size))]
+    assert "height=518, width=518" in str(report)
+
+
+def test_sizes_that_must_be_equal_cross_a_threshold_together(tmp_path):
+    def square(x):
+        y = x + x.transpose(2, 3)
+        return y.flip(2) if x.shape[2] > 300 else y  # here
+
+    assert faults(export(square, tmp_path, shape=(1, 1, 8, 8))) == [("error", line_of(square))]
 
 
 def test_a_threshold_on_a_size_that_has_become_a_python_number(tmp_path):
