@@ -15,6 +15,7 @@ import numpy as np
 
 from exportable.arguments.labels import Range
 from exportable.arguments.space import Sizes
+from exportable.capture.sites import Site
 from exportable.diagnosis import terms
 from exportable.diagnosis.estimates import Estimates, Path, Retrace, is_exact, readings_in
 from exportable.diagnosis.suspects import Suspect, one_a_line
@@ -38,7 +39,7 @@ _NEVER = 2**31
 
 
 class Assumptions:
-    """Those that `watch` saw at the example. What `trials` can't settle is `untried`."""
+    """Those that `watch` saw at the example. What `trials` can't settle is in `doubts`."""
 
     def __init__(self, audit: Audit, watch: Watch, retrace: Retrace) -> None:
         self._audit, self._space = audit, audit.judge.binding.space
@@ -46,6 +47,7 @@ class Assumptions:
         self._paths = [Path(dict(self._space.sizes), watch)]
         self._known: set[Term] = set()
         self._untried: list[Suspect] = []
+        self._doubts: dict[Site, Finding] = {}
         self._left = _MOST_TRIALS
 
     def may_break(self) -> bool:
@@ -70,9 +72,11 @@ class Assumptions:
                     self._known.add(term)
                     yield from self._settle(path, term, suspect)
 
-    def untried(self) -> list[Finding]:
+    def doubts(self) -> list[Finding]:
+        """One for each line whose assumption is still open."""
         consequence = "that changes at sizes which were too large, or too many, to try here"
-        return [suspect.finding(consequence) for suspect in one_a_line(self._untried)]
+        untried = {s.site: s.finding(consequence) for s in one_a_line(self._untried)}
+        return list((untried | self._doubts).values())
 
     def _settle(self, path: Path, term: Term, suspect: Suspect | None) -> Iterator[Trial]:
         """`suspect` is None for a condition that the graph follows, whose sides are tried too."""
@@ -115,10 +119,30 @@ class Assumptions:
                 break
             self._left -= 1
             if choice in self._space:
-                yield (trial := self._audit.judge.trial(choice))
+                # Over a large area, every part of noise is alike, and hides what is only local.
+                yield (trial := self._audit.judge.trial(choice, smooth=True))
                 if trial.status != "rejected":
+                    if suspect is not None and suspect.kind == "branch" and not together:
+                        yield from self._further(path, term, choice)
+                        self._note_drift(suspect, trial, self._audit.report.trials[-1])
                     return [trial.sizes]
         return []
+
+    def _further(self, path: Path, term: Term, sizes: Sizes) -> Iterator[Trial]:
+        """The two sides of a threshold may agree near it, and part only well beyond."""
+        far = {
+            n: self._space.ranges[n].nearest(2 * s) if s > path.base[n] else s
+            for n, s in sizes.items()
+        }
+        is_new = self._estimates.differs(path, term, far) and not self._audit.has_tried(far)
+        if is_new and self._audit.cost.allows(far):
+            yield self._audit.judge.trial(far, smooth=True)
+
+    def _note_drift(self, suspect: Suspect, *trials: Trial) -> None:
+        """An error that appears just where a branch flips is the branch's, however small."""
+        if trial := next((t for t in trials if "small-mismatch" in t.doubts), None):
+            consequence = f"the graph passes at {trial.label}, but {trial.doubts['small-mismatch']}"
+            self._doubts.setdefault(suspect.site, suspect.finding(consequence))
 
     def _partners(self, path: Path, names: Sequence[str]) -> list[str]:
         """The sizes that the model may need to stay equal to the first of `names`."""

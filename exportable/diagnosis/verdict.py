@@ -142,7 +142,7 @@ class _Judging:
             yield trial
             if trial.failed and audit.failure is not None:
                 return
-        audit.report.findings += assumptions.untried()
+        audit.report.findings += assumptions.doubts()
 
     def _other_ways(self) -> Iterator[Trial]:
         wanted = not self._quick or self._evidence.options.flow is not None

@@ -174,7 +174,7 @@ class Audit:
             choices = (end, small | end, small | least | end)
             sizes = next((s for s in choices if self.cost.allows(s)), None)
             if sizes is not None:
-                yield from () if self.has_tried(sizes) else [self.judge.trial(sizes)]
+                yield from () if self.has_tried(sizes) else [self.judge.trial(sizes, smooth=True)]
             elif len(end) == 1 and all(end.items() - extra.items() for extra in self._extra):
                 ((name, size),) = end.items()
                 message = f"{name}={size}, the end of its range, is too large to try here"
@@ -246,7 +246,14 @@ class Audit:
         report.findings += self.judge.findings(report.trials)
         if not self.checks.quick and not self.judge.overrun:
             report.findings += _unverified_axes(self.judge, report.trials)
-            report.findings += _doubts(report.trials)
+            # Beside a fault, or beside the line that explains it, a doubt is only noise.
+            explained = (
+                {"small-mismatch"}
+                if any(f.code == "frozen-size" for f in report.findings)
+                else set()
+            )
+            doubts = () if self.failure else _doubts(report.trials)
+            report.findings += [doubt for doubt in doubts if doubt.code not in explained]
 
 
 def _rank(trial: Trial) -> tuple[int, int]:

@@ -135,11 +135,13 @@ class Judge:
     def at_shapes(self) -> Iterator[Trial]:
         return iter(Plan(self.binding.space, self.trial))
 
-    def trial(self, sizes: Mapping[str, int]) -> Trial:
+    def trial(self, sizes: Mapping[str, int], smooth: bool = False) -> Trial:
         """A trial on new values, with `sizes` for the axes that it names."""
         sizes = self.binding.resolve(sizes)
         changed = [f"{name}={size}" for name, size in sizes.items() if size != self.axes[name]]
-        kind = Kind(0.9, ("at the end", "at the start", "scattered")[sum(sizes.values()) % 3])
+        kind = Kind(
+            0.9, ("at the end", "at the start", "scattered")[sum(sizes.values()) % 3], smooth
+        )
         return self._judge(", ".join(changed) or "new values", sizes, self._inputs(sizes, kind))
 
     def repeat(self, trial: Trial) -> Trial:

@@ -42,6 +42,12 @@ def behind_another(x):
     return x.flip(2) if h > 100 and w > 700 else x + 1  # here
 
 
+def local_mean(x):
+    """On noise, or just past the threshold, a mean over 300 rows is the mean of all."""
+    rows = x if x.shape[2] <= 300 else x[:, :, :300]  # here
+    return x * (1 + rows.mean(2, keepdim=True) / 50)
+
+
 def tiles(x):
     return x * math.ceil(x.shape[3] / 512)  # here
 
@@ -87,7 +93,8 @@ def faults(report):
 
 
 @pytest.mark.parametrize(
-    "function", [far_threshold, of_a_feature_map, square_of_one_size, behind_another, tiles]
+    "function",
+    [far_threshold, of_a_feature_map, square_of_one_size, behind_another, local_mean, tiles],
 )
 def test_the_other_side_is_tried(function, exporter, tmp_path):
     report = export(function, tmp_path, exporter)
@@ -189,3 +196,11 @@ def test_a_graph_that_does_not_load_is_named_by_line_whatever_the_models_size(
         exportable.patched(model, only=[], strict=True),
     ):
         torch.onnx.export(model, (torch.randn(2, 8),), tmp_path / "m.onnx", dynamo=False)
+
+
+def test_a_small_error_that_starts_at_a_branch_is_told_with_its_line(tmp_path):
+    def slight(x):
+        return x.tanh() * 1.0002 if x.shape[2] > 300 else x.tanh()  # here
+
+    report = export(slight, tmp_path)
+    assert report.ok and faults(report) == [("warning", line_of(slight))]
