@@ -41,6 +41,8 @@ AWKWARD = [
     "return torch.Tensor(x.shape[2:] + (2,)).zero_()",
     "seen = set()\nseen.add(int(w / 2))\nseen.add(int(w / 2))\nreturn x * len(seen)",
     "total = self.mask\ntotal += int(w / 2)\nreturn x + total.sum()",
+    "n = m = self.mask if w > 2 else h\nn += 1\nreturn x * (n - m)",
+    "try:\n    s = 1 / int(w / 2)\nexcept ZeroDivisionError:\n    s = 0.0\nreturn x * s",
     "try:\n    assert x.max() < 1\nexcept AssertionError:\n    x = -x\nreturn x",
     "return x + Variable(torch.FloatTensor(x.float() * 2))",
     "return F.interpolate(x.float(), scale_factor=[16 / h, 16 / w])",
