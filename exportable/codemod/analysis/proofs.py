@@ -79,7 +79,7 @@ def is_number(facts: Facts, bindings: frozenset[ast.AST]) -> bool:
             value = facts.function.arguments.get(binding.arg, value._replace(type=None))
         if value.kind is not Kind.NUMBER or not (value.type or value.data):
             return False
-        made = facts.assigned(binding)
+        made = facts.assigned(binding) or getattr(facts.parents.get(binding), "value", None)
         arms = [made.body, made.orelse] if isinstance(made, ast.IfExp) else []
         if any(facts.value(arm).kind is not Kind.NUMBER for arm in arms):
             return False
