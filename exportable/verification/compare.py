@@ -196,10 +196,7 @@ class Comparison:
 
     def _admit_moves(self, i: int, change: np.ndarray) -> None:
         change = np.where(change > self.limits[i] / _SLACK, change, 0)
-        if not numbers.is_real(self.expected[i]):
-            # One label or index is no nearer to the next than to any other, but amounts are.
-            change = np.where(change > self.scales[i] / 1000, np.inf, change)
-        elif change.ndim > 2 and min(change.shape[-2:]) >= 16:
+        if numbers.is_real(self.expected[i]) and change.ndim > 2 and min(change.shape[-2:]) >= 16:
             change = numbers.widened(change)  # neighbouring flips cancel along a line
         self.moved[i] = np.maximum(self.moved.get(i, 0), change)
 

@@ -42,7 +42,7 @@ _KINDS = {
 #: On these, many a model is at the edge of what it is defined for.
 _EDGES = ("small values among zeros", "zeros")
 #: Tried only for an output that no other trial changed.
-_EXTREMES = (Kind(100, "scattered"), Kind(-100, "scattered", smooth=True))
+_EXTREMES = (Kind(100, "scattered"), Kind(-100, "scattered", smooth=True, rolled=True))
 #: Past this many input values and weights, trials are dear, and there are fewer.
 _FEW_ELEMENTS = 2**16
 _JUMP = 100

@@ -22,6 +22,8 @@ class Kind(NamedTuple):
     smooth: bool = False
     #: Whether some of them are exactly zero.
     holes: bool = False
+    #: Whether they move on by one place, which keeps nothing of the example's order.
+    rolled: bool = False
 
 
 class Source:
@@ -107,15 +109,18 @@ def _reals(
         new[torch.rand(x.shape, generator=generator) < 0.2] = 0
         for axis in _smooth_axes(x.shape)[:1]:  # a black border, or silence at the end
             new.movedim(axis, 0)[-(x.shape[axis] // 4) :] = 0
-    if _is_sorted(source) and not is_placeholder:  # boundaries mean nothing out of order
+    if kind.rolled:
+        new = new.roll(1)
+    elif _is_sorted(source) and not is_placeholder:  # boundaries mean nothing out of order
         new = new.sort().values
     return new if all_finite else torch.where(x.isfinite(), new, x)
 
 
 def _is_sorted(x: torch.Tensor) -> bool:
-    """Whether each row rises, and is too long or too alone to do so by chance."""
-    fewest = 2 if x.ndim == 1 else 4
-    return bool(x.ndim and x.shape[-1] >= fewest and (x[..., 1:] >= x[..., :-1]).all())
+    """Whether each row rises. A few short rows may do so by chance, and don't count."""
+    if not x.ndim or x.shape[-1] < 2 or (x.ndim > 1 and x.numel() - x[..., 0].numel() < 4):
+        return False
+    return bool((x[..., 1:] >= x[..., :-1]).all())
 
 
 def _smooth_axes(shape: Sequence[int]) -> list[int]:
@@ -155,12 +160,12 @@ def _integers(
     if gain < 0:  # the same values in another order, so that distinct indices stay distinct
         return x.flatten().roll(1).reshape(x.shape)
     fresh = torch.randint(low, max(high, low + 2), x.shape, generator=generator)
-    return torch.where(_some(x, generator), fresh, x)
+    return torch.where(_some(x, generator, 0.9 if gain > 1 else 1 / 3), fresh, x)
 
 
-def _some(x: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
-    """About a third of the positions. Never a row's first, which may hold a special token."""
-    chosen = torch.rand(x.shape, generator=generator) < 1 / 3
+def _some(x: torch.Tensor, generator: torch.Generator, share: float = 1 / 3) -> torch.Tensor:
+    """A share of the positions. Never a row's first, which may hold a special token."""
+    chosen = torch.rand(x.shape, generator=generator) < share
     if x.ndim and x.shape[-1] > 1:
         chosen[..., 0] = False
     chosen.view(-1)[-1] = True

@@ -99,6 +99,7 @@ WRONG = {
     "silent scores": lambda x, k: torch.cat([x * 4096, x[:, :1] * 0 + (k - 1)], 1),
     "tiny": lambda x, k: conv(x) * 1e-20 * k,
     "peaks": peaks,
+    "white pixels": lambda x, k: (conv(x).clamp(0, 1 if k == 1 else 2) * 255).byte(),
     "steps": lambda x, k: (conv(x) * 100 + (k - 1)).floor(),
     "selected": lambda x, k: (conv(x) > k).nonzero(),
     "a lost epsilon": lambda x, k: (x * x + (1e-10 if k == 1 else 0)).log(),
