@@ -43,6 +43,8 @@ AWKWARD = [
     "total = self.mask\ntotal += int(w / 2)\nreturn x + total.sum()",
     "n = m = self.mask if w > 2 else h\nn += 1\nreturn x * (n - m)",
     "try:\n    s = 1 / int(w / 2)\nexcept ZeroDivisionError:\n    s = 0.0\nreturn x * s",
+    "try:\n    s = math.log(w - 20)\nexcept ValueError:\n    s = 0.0\nreturn x * s",
+    "return x.roll(h * 0.75 if x.max() > 99 else int(w * self.ratio), 3)",
     "try:\n    assert x.max() < 1\nexcept AssertionError:\n    x = -x\nreturn x",
     "return x + Variable(torch.FloatTensor(x.float() * 2))",
     "return F.interpolate(x.float(), scale_factor=[16 / h, 16 / w])",

@@ -1,5 +1,6 @@
 import ast
 
+from exportable.codemod.analysis import proofs
 from exportable.codemod.analysis import vocabulary as words
 from exportable.codemod.analysis.values import Kind
 from exportable.codemod.rule import Problem, rule
@@ -57,4 +58,6 @@ def check(site: Site, node: ast.Call) -> Problem | None:
         edits = [site.replace(node.func, f"{site.ops}.{name}"), *wide.edits]
     else:
         edits = [*site.call_through(node, f"{site.ops}.evaluate"), *wide.edits]
-    return traced(site, node, frozen(site, node), edits, wide.exact)
+    # A graph gives a NaN where `math.log` raises, and the code may count on that error.
+    counted_on = package == "math" and proofs.is_caught(site.facts, node)
+    return traced(site, node, frozen(site, node), edits, wide.exact and not counted_on)

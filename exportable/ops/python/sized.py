@@ -67,6 +67,8 @@ def roll(input: torch.Tensor, shifts: Any, dims: Any = ()) -> torch.Tensor:
     if not axes:
         return roll(input.flatten(), shifts, 0).reshape_as(input)
     for amount, axis in zip(amounts, axes, strict=True):
+        if isinstance(amount, TracedFloat):  # chosen from an int and a float
+            amount = amount.rounded("trunc")
         input = rearranging.roll(input, amount, axis % input.ndim)
     return input
 
