@@ -38,6 +38,11 @@ EXPLANATIONS = {
         "An axis was asked for as dynamic, and the graph declares one size for it. Something in"
         " the model fixed it: `patched` names the line."
     ),
+    "float64-narrowed": (
+        "onnxruntime's CPU provider lacks a float64 kernel for an operator, so the graph computes"
+        " that node in float32. It is not done where a GPU is present, or if the graph's inputs or"
+        " outputs are float64, unless the target is `cpu`."
+    ),
     "fresh-weights": (
         "Many weights are all 0 or all 1, as before training. They silence parts of the model,"
         " where a fault then cannot show. Verify with trained weights."

@@ -2,6 +2,7 @@
 
 import ast
 import collections
+import io
 import re
 from pathlib import Path
 
@@ -189,3 +190,19 @@ def test_the_tracers_graph_knows_the_lines_that_made_its_nodes():
     (node,) = graph.nodes()
     assert internals.is_tracers_node(node) and not internals.is_tracers_node(graph)
     assert f"{__file__}(" in node.sourceRange()
+
+
+def test_what_the_tracer_translates():
+    torch.onnx.export(nn.ReLU(), (torch.ones(1),), io.BytesIO(), dynamo=False)
+    assert [internals.tracer_translates("aten::tril", opset) for opset in (13, 14)] == [False, True]
+    assert [internals.returns_tensors(n) for n in ("abs", "numel", "nope")] == [True, False, False]
+
+
+def test_decompositions():
+    def steps(function, keep):
+        graph = internals.decomposed(function, [torch.ones(1)], [[3, 4]], keep)
+        return graph and {str(node.target) for node in graph.graph.nodes}
+
+    assert "aten.sinc.default" in steps(torch.sinc, lambda name: True)
+    assert "aten.sin.default" in steps(torch.sinc, lambda name: name != "aten::sinc")
+    assert steps(lambda x: x.reshape(int(x.shape[0]), -1), lambda name: True) is None

@@ -6,14 +6,14 @@ import onnx_ir as ir
 
 from exportable.capture.export_call import ExportCall
 from exportable.passes.control_flow import carve
-from exportable.passes.empty_tensors import reshape_empty_tensors
+from exportable.passes.empty_tensors import keep_leading_axes, reshape_empty_tensors
 from exportable.passes.kernels import supply_kernels
 
 #: Changes a graph in place, and says whether it did.
 Pass = Callable[[ir.Model, ExportCall], bool]
 
 #: In order. They run under both exporters, and under dynamo before its optimiser.
-PASSES: list[Pass] = [reshape_empty_tensors, carve, supply_kernels]
+PASSES: list[Pass] = [reshape_empty_tensors, keep_leading_axes, carve, supply_kernels]
 
 
 def run(model: ir.Model, call: ExportCall) -> bool:

@@ -1,4 +1,6 @@
-"""Let the tracer's graphs reshape a tensor that has turned out empty."""
+"""Let a graph reshape a tensor that has turned out empty."""
+
+import math
 
 import onnx_ir as ir
 
@@ -30,6 +32,36 @@ def reshape_empty_tensors(model: ir.Model, call: ExportCall) -> bool:
     for node in reshapes:
         node.attributes["allowzero"] = ir.AttrInt64("allowzero", 1)
     return bool(reshapes)
+
+
+def keep_leading_axes(model: ir.Model, call: ExportCall) -> bool:
+    """Where only fixed last axes are joined, let the others be as they are in the tensor itself.
+
+    Dynamo computes them from the inputs' sizes, by what it assumed of the example. That takes more
+    nodes, and fails where a size of 1 was broadcast against another.
+    """
+    changed = False
+    for node in model.graph if call.exporter == "dynamo" else ():
+        source = node.inputs[0] if node.op_type == "Reshape" else None
+        if source is None or source.shape is None or (new := node.outputs[0].shape) is None:
+            continue
+        leading, last = list(new)[:-1], list(source.shape)[len(new) - 1 :]
+        varying = [size for size in leading if not isinstance(size, int)]
+        if (
+            len(new) < len(source.shape)
+            and varying
+            and all(size.value is not None for size in varying)
+            and leading == list(source.shape)[: len(leading)]
+            and all(isinstance(size, int) and size > 0 for size in last)
+        ):
+            sizes = [0] * len(leading) + [math.prod(last)]  # type: ignore[arg-type]
+            shape = ir.node("Constant", [], {"value": ir.tensor(sizes, ir.DataType.INT64)})
+            shape.outputs[0].name = f"{node.outputs[0].name}_sizes"
+            model.graph.insert_before(node, shape)
+            node.replace_input_with(1, shape.outputs[0])
+            node.attributes.pop("allowzero", None)
+            changed = True
+    return changed
 
 
 def _operator(value: ir.Value | None) -> str | None:

@@ -5,9 +5,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportable.ops.operators.indices import floating
+from exportable.capture.onnx_nodes import can_emit, onnx_node
+from exportable.ops.operators.indices import cast, floating, promoted
 
 from ._support import aten_patch, dynamo, name_of, named, operator_patch, tracer
+
+_REAL_FUNCTIONS = (
+    "acos asin atan cos erf exp log log10 log1p log2 logit logsumexp reciprocal rsqrt sigmoid sin"
+    " sqrt tan tanh"
+)
+_BITWISE = {"bitwise_not": "Not", "__invert__": "Not"} | {
+    spelling.format(kind.lower()): kind
+    for kind in ("And", "Or", "Xor")
+    for spelling in ("bitwise_{}", "__{}__", "__r{}__")
+}
 
 
 @aten_patch("boolean_fill", "fill full full_like new_full", when=tracer)
@@ -21,6 +32,37 @@ def boolean_fill(operator: Any, *args: Any, **kwargs: Any) -> Any:
         kwargs["dtype"] = kwargs.get("dtype") or torch.bool
     operator = torch.full_like if name_of(operator) == "fill" else operator
     return operator(*(args if key else args[:-1]), int(value), **kwargs)
+
+
+@aten_patch("real_function", _REAL_FUNCTIONS)
+def real_function(operator: Any, input: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """The graph of a function such as `sin` of whole numbers does not load, or rounds."""
+    if not isinstance(input, Tensor) or input.is_floating_point():
+        return NotImplemented
+    return operator(floating(input), *args, **kwargs)
+
+
+@operator_patch("bitwise", *named(" ".join(_BITWISE)), when=tracer)
+def bitwise(operator: Any, input: Any, other: Any = None) -> Any:
+    """The tracer refuses most bitwise operators on integers, and `^` on booleans."""
+    kind = _BITWISE[name_of(operator)]
+    if kind == "Not":
+        return NotImplemented if input.dtype == torch.bool else cast(-1 - input.long(), input.dtype)
+    a, b = promoted(input, other)
+    if a.dtype == torch.bool:
+        return a != b if kind == "Xor" else NotImplemented
+    if not can_emit(since=18):
+        return NotImplemented
+    return onnx_node(f"Bitwise{kind}", [a, b], compute=getattr(torch, f"bitwise_{kind.lower()}"))
+
+
+@aten_patch("boolean_addition", "add", when=tracer)
+def boolean_addition(input: Any, other: Any, *, alpha: Any = 1) -> Any:
+    """The tracer refuses to add booleans."""
+    if getattr(input, "dtype", None) != torch.bool or torch.result_type(input, other) != torch.bool:
+        return NotImplemented
+    a, b = promoted(input, other)
+    return a | (b if alpha else torch.zeros_like(b))
 
 
 @operator_patch("reversed_subtraction", *named("rsub __rsub__"), when=dynamo)

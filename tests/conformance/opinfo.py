@@ -16,6 +16,7 @@ import re
 import sys
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnxruntime
@@ -23,10 +24,12 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import exportable
+from exportable import passes
 
 TABLE = Path(__file__).with_name("results.tsv")
-COLUMNS = ("operator", "dtype", "exporter", "stock", "patched", "patches")
+COLUMNS = ("operator", "dtype", "exporter", "stock", "patched", "changes")
 DTYPES = ("float32", "int64", "bool")
+EXPORTERS = ("tracer", "dynamo")
 SAMPLES = 3
 
 _LEFT_OUT = re.compile(
@@ -126,8 +129,8 @@ def _drawn_from(x, shape):
     return x.flatten()[torch.randint(x.numel(), shape)]
 
 
-def measure(name, dtype, exporter, stock=None):
-    """A row of the table, or None if there is no sample. Given `stock`, that is not measured."""
+def measure(name, dtype, exporter):
+    """A row of the table, or None if torch has no sample for it."""
     op = operators()[name]
     with warnings.catch_warnings(action="ignore"):
         samples = _samples(op, getattr(torch, dtype))
@@ -135,11 +138,32 @@ def measure(name, dtype, exporter, stock=None):
             return None
         model = Calls(op, samples).eval()
         trials = _tensors(samples), [x for sample in samples for x in _longer(op, sample)]
-        stock = stock or _verdict(model, trials, exporter)
-        with exportable.patched(model, diagnose=False, source_fixes=False) as applied:
+        with (
+            _passes_that_change() as changes,
+            exportable.patched(model, diagnose=False, source_fixes=False) as applied,
+        ):
             patched = _verdict(model, trials, exporter)
-    patches = " ".join(sorted(name.removeprefix("operators.") for name in applied.patches))
+        changes |= {name.removeprefix("operators.") for name in applied.patches}
+        is_stock = patched == "right" and not changes
+        stock = patched if is_stock else _verdict(model, trials, exporter)
+    patches = " ".join(sorted(changes))
     return dict(zip(COLUMNS, (name, dtype, exporter, stock, patched, patches), strict=True))
+
+
+@contextlib.contextmanager
+def _passes_that_change():
+    names = set()
+
+    def watched(change):
+        def run(*args):
+            changed = change(*args)
+            names.update([change.__name__] * changed)
+            return changed
+
+        return run
+
+    with mock.patch.object(passes, "PASSES", list(map(watched, passes.PASSES))):
+        yield names
 
 
 def _verdict(model, trials, exporter):
@@ -179,15 +203,6 @@ def read_table():
         return list(csv.DictReader(file, delimiter="\t"))
 
 
-def _in_a_child(*case):
-    """As `measure`. An integer division by zero ends a process."""
-    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-        try:
-            return pool.submit(measure, *case).result()
-        except concurrent.futures.BrokenExecutor:
-            return dict(zip(COLUMNS, (*case[:3], "crashes", "crashes", ""), strict=True))
-
-
 def write_table(rows):
     with TABLE.open("w", encoding="utf-8", newline="") as file:
         writer = csv.DictWriter(file, COLUMNS, delimiter="\t", lineterminator="\n")
@@ -195,16 +210,28 @@ def write_table(rows):
         writer.writerows(sorted(rows, key=lambda row: [*row.values()]))
 
 
-def main(names):
+def measure_all(cases):
+    """The rows of `cases`, from another process: an integer division by zero would end this one."""
     logging.disable(logging.CRITICAL)
     torch.set_num_threads(1)
-    for exporter in ("tracer", "dynamo"):  # so that no child has to import anything
-        measure("addcdiv", "float32", exporter)
+    operators()
+    pending = list(cases)
+    while pending:
+        with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+            while pending:
+                case = pending.pop(0)
+                try:
+                    yield from filter(None, [pool.submit(measure, *case).result()])
+                except concurrent.futures.BrokenExecutor:
+                    yield dict(zip(COLUMNS, (*case, "crashes", "crashes", ""), strict=True))
+                    break
+
+
+def main(names):
     rows = [row for row in read_table() if row["operator"] not in names] if names else []
-    for case in itertools.product(names or sorted(operators()), DTYPES, ("tracer", "dynamo")):
-        if row := _in_a_child(*case):
-            print(*row.values(), sep="\t", flush=True)
-            rows.append(row)
+    for row in measure_all(itertools.product(names or sorted(operators()), DTYPES, EXPORTERS)):
+        print(*row.values(), sep="\t", flush=True)
+        rows.append(row)
     write_table(rows)
 
 

@@ -1,4 +1,7 @@
+import math
+
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 from support import SEQUENCE, assert_exports, randomized
@@ -47,3 +50,23 @@ class Transformer(nn.Module):
 
 def test_transformer(exporter):
     assert_exports(randomized(Transformer()), (2, 6, 8), exporter, SEQUENCE, LENGTHS)
+
+
+def test_scaled_dot_product_attention(check):
+    attend = F.scaled_dot_product_attention
+
+    def allowed(x):  # which leaves some queries no key
+        return (x[:, :1, :, :1] > 0) & (x[:, :1, None, :, 1] > -1)
+
+    def bias(x):
+        return torch.zeros_like(allowed(x), dtype=x.dtype).masked_fill(~allowed(x), -torch.inf)
+
+    variants = {
+        "boolean mask": lambda x: attend(x, x, x, allowed(x)),
+        "additive mask": lambda x: attend(x, x, x, bias(x)),
+        "grouped": lambda x: attend(x, x[:, :2], x[:, 2:], enable_gqa=True),
+        "three axes": lambda x: attend(x[0], x[0, :1], x[0], is_causal=True),
+        "five axes": lambda x: attend(x[None], x[None], x[None], allowed(x), scale=0.3),
+        "a root of a size": lambda x: x / math.sqrt(x.shape[2]),
+    }
+    check(variants, (2, 4, 5, 3), {0: "batch", 2: "length"}, [(3, 4, 9, 3)], diagnose=False)

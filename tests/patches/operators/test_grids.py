@@ -1,3 +1,4 @@
+import pytest
 import torch
 import torch.nn.functional as F
 
@@ -26,3 +27,9 @@ def test_grids(check):
         ),
     }
     check(variants, EXAMPLE, IMAGE, [(1, 2, 1, n) for n in range(1, 40)] + OTHERS)
+
+
+@pytest.mark.parametrize("exporter", ["tracer"])
+def test_a_window_of_one_sample(check):
+    windows = {str(p): lambda x, p=p: x * torch.hann_window(x.shape[3], p) for p in (False, True)}
+    check(windows, EXAMPLE, IMAGE, [(1, 2, 3, 1), (1, 2, 3, 7)])

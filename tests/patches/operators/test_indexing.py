@@ -1,8 +1,6 @@
-import pytest
 import torch
 
-import exportable
-from support import IMAGE, Apply, export
+from support import IMAGE
 
 EXAMPLE = (2, 4, 8, 12)
 OTHERS = [(1, 4, 1, 2), (3, 4, 13, 40)]
@@ -23,30 +21,10 @@ def test_a_number_of_boundaries_from_a_size(check):
     check({"left": buckets(), "right": buckets(right=True)}, EXAMPLE, IMAGE, OTHERS)
 
 
-def pairs(x, axis):
-    return torch.arange(x.shape[axis], device=x.device) // 2
-
-
-def into_a_view(x):
-    y = x * 2
-    y[:, :2].index_add_(3, pairs(x, 3), x[:, 2:])
-    return y
-
-
-def test_indices_that_occur_twice(check):
+def test_repeats_and_lookups(check):
     variants = {
-        "function": lambda x: torch.index_add(x, 2, pairs(x, 2), x.sin(), alpha=3),
-        "in place": lambda x: torch.zeros_like(x).index_add_(-1, pairs(x, 3), x),
-        "into a view": into_a_view,
-        "put": lambda x: x[0, 0].T.clone().index_put_((pairs(x, 3),), x[0, 1].T, accumulate=True),
-        "mean": lambda x: x.scatter_reduce(3, pairs(x, 3).expand_as(x), x.sin(), "mean"),
-        "mean of the others": lambda x: (x * 2).scatter_reduce_(
-            3, pairs(x, 3).expand_as(x), x.sin(), reduce="mean", include_self=False
-        ),
+        "a later -1": lambda x: (x[0, 0].repeat_interleave(2, dim=-1), x.softmax(-1)),
+        "counts": lambda x: x.repeat_interleave((x[0, 0, 0].abs() * 2).long(), -1),
+        "take_along_dim": lambda x: x.take_along_dim(x[:1].argmax(2, keepdim=True), 2),
     }
-    check(variants, EXAMPLE, IMAGE, OTHERS)
-
-
-def test_an_opset_that_cannot_accumulate_is_reported():
-    with pytest.raises(exportable.ExportError, match=r"test_indexing.py:\d+: .*opset 16"):
-        export(Apply(into_a_view), EXAMPLE, "tracer", opset=13, diagnose=False, strict=True)
+    check(variants, EXAMPLE, IMAGE, OTHERS, diagnose=False)

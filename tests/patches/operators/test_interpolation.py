@@ -100,3 +100,10 @@ def test_blending_integers_is_reported(exporter):
     image = torch.randint(256, (1, 3, 8, 9), dtype=torch.uint8)
     with pytest.raises(exportable.ExportError, match=r"test_interpolation.py:\d+: .*uint8"):
         export(model, image, exporter, diagnose=False, strict=True)
+
+
+def test_nearest_picks_torchs_pixel_at_every_width(exporter):
+    model = Apply(lambda x: F.interpolate(x, (1, (x.shape[3] + 31) // 32)))
+    graph = export(model, (1, 1, 1, 128), exporter, {3: "width"}, diagnose=False)
+    for width in range(1, 1302):
+        graph.assert_matches(model, torch.arange(float(width)).reshape(1, 1, 1, -1), tolerance=0)
