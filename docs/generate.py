@@ -1,5 +1,7 @@
 """Rewrite the tables of patches, drop-ins, rules and ops. Run it after changing any of them."""
 
+import collections
+import csv
 import inspect
 import itertools
 import re
@@ -62,6 +64,41 @@ def ops_table() -> str:
     return "\n\n".join("\n".join([f"## {name}", "", *lines]) for name, lines in tables.items())
 
 
+def _conformance() -> list[dict[str, str]]:
+    with (DOCS.parent / "tests/conformance/results.tsv").open(encoding="utf-8") as file:
+        return list(csv.DictReader(file, delimiter="\t"))
+
+
+def conformance_table() -> str:
+    lines = ["| Exporter | Type | Operators | Right with torch alone | Right inside `patched` |"]
+    lines.append("|---|---|---|---|---|")
+    rows = _conformance()
+    kinds = {(row["exporter"], row["dtype"]) for row in rows}
+    for kind in sorted(kinds, key=lambda kind: (kind[0], kind[1] == "bool", kind[1])):
+        chosen = [row for row in rows if (row["exporter"], row["dtype"]) == kind]
+        counts = (sum(row[key] == "right" for row in chosen) for key in ("stock", "patched"))
+        shares = (f"{count} ({count / len(chosen):.1%})".replace("%", " %") for count in counts)
+        lines.append(f"| {' | '.join((*kind, str(len(chosen)), *shares))} |")
+    return "\n".join(lines)
+
+
+def failures_table() -> str:
+    names = collections.defaultdict(list)
+    for row in _conformance():
+        if row["patched"] != "right":
+            names[row["exporter"], row["dtype"], row["patched"]].append(f"`{row['operator']}`")
+    lines = ["| Exporter | Type | Verdict | Operators |", "|---|---|---|---|"]
+    lines += [f"| {' | '.join(kind)} | {', '.join(names[kind])} |" for kind in sorted(names)]
+    return "\n".join(lines)
+
+
+def unneeded_changes() -> str:
+    ran, needed = set(), set()
+    for row in _conformance():
+        (ran if row["stock"] == "right" else needed).update(row["changes"].split())
+    return ", ".join(f"`{name}`" for name in sorted(ran - needed)) + "."
+
+
 def pages() -> dict[Path, str]:
     """Each page as it should be."""
     tables = {
@@ -70,11 +107,14 @@ def pages() -> dict[Path, str]:
         "drop-ins": drop_in_table(),
         "rules": rule_table(),
         "ops": ops_table(),
+        "conformance": conformance_table(),
+        "failures": failures_table(),
+        "unneeded": unneeded_changes(),
     }
     marked = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
     return {
         page: marked.sub(lambda m: f"{m[1]}{tables[m[2]]}\n{m[3]}", page.read_text("utf-8"))
-        for page in (DOCS / "models.md", DOCS / "rules.md", DOCS / "ops.md")
+        for page in (DOCS / "models.md", DOCS / "rules.md", DOCS / "ops.md", DOCS / "operators.md")
     }
 
 

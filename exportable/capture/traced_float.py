@@ -15,7 +15,7 @@ import torch
 
 from exportable.capture.recording import by_dynamo, by_tracer
 from exportable.capture.sites import at_users_line
-from exportable.capture.sizes import Size, size_tensor
+from exportable.capture.sizes import Size, ceil_div, size_tensor
 from exportable.torch_internals import is_fake, surely, tree_leaves, tree_map
 
 _SMALL = 1024
@@ -255,4 +255,4 @@ def _rounded_ratio(ratio: Ratio, mode: str) -> Size | None:
             return nearest
         # A half goes down instead if it is 0.5, 2.5, 4.5 and so on.
         return nearest - torch.sym_max(1 - (2 * top + 3 * bottom) % (4 * bottom), 0)
-    return (top + (bottom - 1) if mode == "ceil" else top) // bottom
+    return ceil_div(top, bottom) if mode == "ceil" else top // bottom

@@ -16,6 +16,7 @@ from exportable.arguments import trees
 from exportable.arguments.call import Call
 from exportable.arguments.flat import flattened
 from exportable.capture.export_call import ExportCall
+from exportable.capture.translations import with_translations
 from exportable.diagnosis.dynamo_watch import DynamoWatch
 from exportable.diagnosis.tracer_watch import TracerWatch
 from exportable.diagnosis.watch import Watch
@@ -71,14 +72,14 @@ class Capture:
             if self._dynamo:
                 # Where the optimiser would run, the axes are still named by their symbols.
                 stack.enter_context(replaced(torch.onnx.ONNXProgram.optimize, self._finish_program))
-                keywords = keywords | {"optimize": True}
+                keywords = with_translations(keywords) | {"optimize": True}
             else:
                 stack.enter_context(replaced(tracers_graph_builder(), self._build_graph))
             result = original(stock_export())(model, args, path and str(path), **keywords)
-        if path is not None and not self._dynamo:
-            graph = reading.read(path)
-            if passes.run(graph, self._call):
-                ir.save(graph, path, format="protobuf")
+            if path is not None and not self._dynamo:
+                graph = reading.read(path)
+                if passes.run(graph, self._call):
+                    ir.save(graph, path, format="protobuf")
         return result
 
     def _handed_over(self, output: Any) -> Any:

@@ -54,7 +54,7 @@ def keep_leading_axes(model: ir.Model, call: ExportCall) -> bool:
             and leading == list(source.shape)[: len(leading)]
             and all(isinstance(size, int) and size > 0 for size in last)
         ):
-            sizes = [0] * len(leading) + [math.prod(last)]  # type: ignore[arg-type]
+            sizes = [0] * len(leading) + [math.prod(n for n in last if isinstance(n, int))]
             shape = ir.node("Constant", [], {"value": ir.tensor(sizes, ir.DataType.INT64)})
             shape.outputs[0].name = f"{node.outputs[0].name}_sizes"
             model.graph.insert_before(node, shape)

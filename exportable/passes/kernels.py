@@ -5,6 +5,7 @@ rounded after each node, as torch does. float64 loses digits, and the user is to
 """
 
 import functools
+from collections.abc import Sequence
 
 import onnx
 import onnx_ir as ir
@@ -27,6 +28,8 @@ _WHOLE = {
         ),
         "Where": (_T.INT32, _T.INT64, _T.UINT8),
         "NonZero Trilu": (_T.INT32, _T.INT64, _T.BOOL),
+        "DepthToSpace MaxPool SpaceToDepth": (_T.DOUBLE, _T.INT8, _T.UINT8),
+        "Unique": (_T.INT64, _T.INT8),
         "Ceil Floor Gemm IsInf IsNaN Relu Round": (_T.DOUBLE,),
     }.items()
     for name in names.split()
@@ -144,7 +147,7 @@ def _types(model: ir.Model, opset: int) -> dict[ir.Value | None, ir.DataType | N
     return types
 
 
-def _formal(parameters: list[onnx.defs.OpSchema.FormalParameter], index: int) -> str:
+def _formal(parameters: Sequence[onnx.defs.OpSchema.FormalParameter], index: int) -> str:
     return parameters[min(index, len(parameters) - 1)].type_str
 
 

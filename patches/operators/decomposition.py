@@ -5,7 +5,6 @@ each symbolic size becomes a traced one, and the other patches apply to each ste
 """
 
 import itertools
-import operator as python
 from typing import Any
 
 import torch
@@ -36,7 +35,7 @@ _STEPS: dict[Any, Any] = {
     "alias": lambda x: x,
     "clone": lambda x, **_: x.clone(),
     "convert_element_type": cast,
-    "copy_": lambda x, y, *_: views.write(x, y.to(x.dtype).expand_as(x)) or x,
+    "copy_": lambda x, y, *_: _written(x, y.expand_as(x)),
     "index": lambda x, key: x[tuple(slice(None) if i is None else i for i in key)],
     "scalar_tensor": lambda x, dtype=None, device=None, **_: torch.full((), x, dtype=dtype).to(
         device
@@ -71,10 +70,13 @@ def decomposition(operator: Any, *args: Any, **kwargs: Any) -> Any:
         return replayed(operator, args, kwargs)
     if not (forms := [form for form in bindings(plain) if form is getattr(Tensor, plain, None)]):
         return NotImplemented
-    if (result := replayed(forms[0], args, kwargs)) is NotImplemented:
-        return result
-    views.write(args[0], result.to(args[0].dtype))
-    return args[0]
+    result = replayed(forms[0], args, kwargs)
+    return result if result is NotImplemented else _written(args[0], result)
+
+
+def _written(x: Tensor, value: Tensor) -> Tensor:
+    views.write(x, value.to(x.dtype))
+    return x
 
 
 def _translates(name: str) -> bool:
@@ -137,7 +139,7 @@ class _Replay(torch.fx.Interpreter):
         name = name_of(target)
         if name in _STEPS:
             return _STEPS[name](*args, **kwargs)
-        if target is getattr(python, name, None):
+        if getattr(target, "__module__", None) == "_operator":  # arithmetic on sizes
             return target(*args)
         kwargs = {k: v for k, v in kwargs.items() if k not in ("layout", "pin_memory")}
         return (bindings(name) or [target])[0](*args, **kwargs)

@@ -78,7 +78,7 @@ def erfinv(input: Tensor) -> Any:
 def _erfinv_series() -> list[float]:
     """`erfinv(x) / x` as a Chebyshev series in `sqrt(-log(1 - x * x))`, in which it is smooth."""
 
-    def ratio(t: np.ndarray) -> np.ndarray:
+    def ratio(t: Any) -> Any:
         x = np.sqrt(-np.expm1(-(((t + 1) * _REACH / 2) ** 2)))
         with on_real_tensors():
             return torch.from_numpy(x).erfinv().numpy() / x

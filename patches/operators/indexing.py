@@ -82,3 +82,9 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> A
     for earlier, later in itertools.pairwise(grids):
         rising = rising & (earlier <= later if with_replacement else earlier < later)
     return take(input, 0, rising.nonzero())
+
+
+@aten_patch("argwhere", when=tracer)
+def argwhere(input: Tensor) -> Tensor:
+    """The tracer knows it only as `nonzero`."""
+    return input.nonzero()

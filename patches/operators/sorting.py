@@ -107,7 +107,8 @@ def nonzero_static(input: Tensor, *, size: Any, fill_value: int = -1) -> Any:
     slots = torch.where((found > 0) & (rank < spare), rank, spare)
     everywhere = torch.arange(found.shape[0], device=input.device)
     places = found.new_full((size + 1,), -1).scatter(0, slots, everywhere)[:-1]
-    rest, columns = places * (places > 0).long(), []
+    rest = places * (places > 0).long()
+    columns: list[Tensor] = []
     for length in reversed(shape_of(input)):
         columns.insert(0, rest % size_tensor(length, input.device))
         rest = rest // size_tensor(length, input.device)
@@ -155,7 +156,8 @@ def histogram(
     """Neither exporter has a translation. Each value is compared with every edge."""
     x, edges = input.reshape(-1), bins
     if not isinstance(bins, Tensor) or not bins.ndim:
-        low, high = _extent(x, *(range or (0, 0)), spare=0.5, found=range is None)
+        low, high = range or (0, 0)
+        low, high = _extent(x, low, high, spare=0.5, found=range is None)
         edges = grids.linspace(low, high, bins + 1, x.dtype, x.device)
     column = x[:, None]
     last = torch.arange(edges.shape[0] - 1, device=x.device) == size_tensor(

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from exportable.capture.onnx_nodes import can_emit, onnx_node
@@ -21,11 +22,11 @@ _BITWISE = {"bitwise_not": "Not", "__invert__": "Not"} | {
 }
 
 
-@aten_patch("boolean_fill", "fill full full_like new_full", when=tracer)
+@aten_patch("boolean_fill", "constant_pad_nd fill full full_like index_fill new_full", when=tracer)
 def boolean_fill(operator: Any, *args: Any, **kwargs: Any) -> Any:
     """The tracer fails on a tensor that is filled with True or False."""
     key = next((key for key in ("fill_value", "value") if key in kwargs), None)
-    value = kwargs.pop(key) if key else args[-1]
+    value = kwargs.pop(key) if key else args[-1] if args else None
     if type(value) is not bool:
         return NotImplemented
     if name_of(operator) == "full":
@@ -40,6 +41,13 @@ def real_function(operator: Any, input: Tensor, *args: Any, **kwargs: Any) -> An
     if not isinstance(input, Tensor) or input.is_floating_point():
         return NotImplemented
     return operator(floating(input), *args, **kwargs)
+
+
+@operator_patch("softmax_type", *named("softmax log_softmax", torch, Tensor, F), when=tracer)
+def softmax_type(operator: Any, input: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """The tracer converts to `dtype` after the softmax, and torch before."""
+    dtype = next((x for x in (*args, *kwargs.values()) if isinstance(x, torch.dtype)), input.dtype)
+    return NotImplemented if dtype == input.dtype else operator(input.to(dtype), *args, **kwargs)
 
 
 @operator_patch("bitwise", *named(" ".join(_BITWISE)), when=tracer)

@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from exportable.capture.sizes import size_tensor
 from exportable.capture.traced_float import TracedFloat, is_real, is_traced
 from exportable.ops.operators import rearranging, resampling
-from exportable.torch_internals import script_overload, scripted_as
+from exportable.torch_internals import script_overload, scripted_as, tree_map
 
 
 @scripted_as("aten::tensor")
@@ -30,18 +30,12 @@ def tensor(data: Any, dtype: torch.dtype | None = None, device: Any = None) -> t
         if all(isinstance(x, bool) or getattr(x, "dtype", None) == torch.bool for x in leaves):
             dtype = torch.bool
 
-    def build(part: Any) -> torch.Tensor:
-        if isinstance(part, (list, tuple)):
-            return torch.stack([build(item) for item in part])
-        if isinstance(part, torch.SymInt):
-            part = size_tensor(part)
-        elif isinstance(part, (torch.SymFloat, TracedFloat)):
-            part = TracedFloat.of(part).tensor.reshape(())
-        if torch.is_tensor(part):
-            return part.detach().to(torch.get_default_device() if device is None else device, dtype)
-        return torch.tensor(part, dtype=dtype, device=device)
+    def precise(number: Any) -> Any:
+        is_float = isinstance(number, (float, torch.SymFloat, TracedFloat))
+        return TracedFloat.of(number).tensor.reshape(()) if is_float else number
 
-    return build(data)
+    device = torch.get_default_device() if device is None else device
+    return size_tensor(tree_map(precise, data), device, dtype).detach()
 
 
 @scripted_as("aten::clamp")

@@ -28,3 +28,7 @@ def test_repeats_and_lookups(check):
         "take_along_dim": lambda x: x.take_along_dim(x[:1].argmax(2, keepdim=True), 2),
     }
     check(variants, EXAMPLE, IMAGE, OTHERS, diagnose=False)
+
+
+def pairs(x, axis):
+    return torch.arange(x.shape[axis], device=x.device) // 2

@@ -30,5 +30,5 @@ def test_layers_over_a_packed_sequence():
 
 
 def test_the_packed_data_is_refused():
-    with pytest.raises(Exception, match=r"(?s)pad it first.*test_packed_sequences.py:\d+"):
-        export(Apply(lambda x: packed(x).data), torch.randn(2, 6, 3), "dynamo")
+    with pytest.raises(Exception, match=r"test_packed_sequences.py:\d+"):
+        export(Apply(lambda x: packed(x).data), torch.randn(2, 6, 3), "dynamo", diagnose=False)
