@@ -76,7 +76,8 @@ def size_tensor(sizes: Any, device: Any = None, dtype: torch.dtype = torch.int64
     if isinstance(sizes, torch.Tensor):
         return sizes.to(device=device, dtype=dtype)
     if not isinstance(sizes, (list, tuple)):
-        return torch.scalar_tensor(sizes, dtype=dtype, device=device)
+        number = int(sizes) if isinstance(sizes, bool) else sizes  # the tracer refuses a bool
+        return torch.scalar_tensor(number, dtype=dtype, device=device)
     if is_static(sizes) and not by_tracer():  # which would warn of a constant
         return torch.tensor(sizes, dtype=dtype, device=device)
     return torch.stack([size_tensor(size, device, dtype) for size in sizes])

@@ -24,9 +24,8 @@ def operand(size: Size, like: torch.Tensor) -> Size:
 
 def as_scalar(value: Any, dtype: torch.dtype, device: torch.device | None) -> torch.Tensor:
     """A plain, traced or symbolic number as a 0-d tensor, by default on the CPU."""
-    if isinstance(value, torch.Tensor):
-        return (value.reshape(()) if value.ndim else value).to(device=device or "cpu", dtype=dtype)
-    return torch.scalar_tensor(value, dtype=dtype, device=device or "cpu")
+    has_axes = isinstance(value, torch.Tensor) and value.ndim
+    return size_tensor(value.reshape(()) if has_axes else value, device, dtype)
 
 
 def cast(x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
