@@ -18,6 +18,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     support.DEVICE = config.getoption("device")
+    support.reuse_dynamos_tables()
 
 
 @pytest.fixture(autouse=True)

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import copy
+import functools
 import tempfile
 import warnings
 from pathlib import Path
@@ -165,3 +166,17 @@ def assert_exports(model, example, exporter, dynamic=None, others=(), tolerance=
     for inputs in (example, *others):
         graph.assert_matches(reference, inputs, tolerance)
     return graph
+
+
+def reuse_dynamos_tables():
+    """Build dynamo's tables of operators once. Each export would spend half a second on them."""
+    from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+    build = functools.cache(ONNXRegistry.from_torchlib)
+
+    def from_torchlib(*args, **kwargs):
+        registry = copy.copy(build(*args, **kwargs))
+        registry.functions = {op: list(forms) for op, forms in registry.functions.items()}
+        return registry
+
+    ONNXRegistry.from_torchlib = staticmethod(from_torchlib)

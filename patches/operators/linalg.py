@@ -10,7 +10,7 @@ from exportable.capture.onnx_nodes import can_emit, onnx_node
 from exportable.capture.sizes import fixed, is_static
 from exportable.ops.operators import linalg
 
-from ._support import aten_patch, named, operator_patch, tracer
+from ._support import aten_patch, named, operator_patch, same_on_example, tracer
 
 #: The largest matrix to unroll, at about 15 nodes a row.
 _LARGEST = 32
@@ -68,8 +68,7 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Any:
     """Neither exporter has a translation. The limits are those of `operators.inverse`."""
     if A.ndim < 2 or not A.is_floating_point():
         return NotImplemented
-    read = fixed if tracer() else str
-    vectors = B.ndim == 1 or list(map(read, B.shape)) == list(map(read, A.shape[:-1]))
+    vectors = B.ndim == 1 or same_on_example(B.shape, A.shape[:-1])
     if vectors and not left:
         return NotImplemented
     a, b = (

@@ -25,6 +25,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import exportable
 from exportable import passes
+from support import reuse_dynamos_tables
 
 TABLE = Path(__file__).with_name("results.tsv")
 COLUMNS = ("operator", "dtype", "exporter", "stock", "patched", "changes")
@@ -214,6 +215,7 @@ def measure_all(cases):
     """The rows of `cases`, from another process: an integer division by zero would end this one."""
     logging.disable(logging.CRITICAL)
     torch.set_num_threads(1)
+    reuse_dynamos_tables()
     operators()
     pending = list(cases)
     while pending:
