@@ -34,7 +34,8 @@ def convolution(
     ONNX's Conv has a fixed number of groups, so `groups=batch` becomes a batched matrix product
     over gathered patches, which takes the kernel's area times the input's memory.
     """
-    if _is_usual(weight, stride, padding, dilation, groups):
+    kernel = weight.shape[2:] if isinstance(padding, str) and not tracer() else ()
+    if _is_usual(weight, stride, padding, dilation, groups, kernel):
         return NotImplemented
     stride, dilation = (per_axis(value, weight.ndim - 2) for value in (stride, dilation))
     if isinstance(padding, str) and padding == "same":

@@ -88,3 +88,11 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> A
 def argwhere(input: Tensor) -> Tensor:
     """The tracer knows it only as `nonzero`."""
     return input.nonzero()
+
+
+@aten_patch("masked_select")
+def masked_select(input: Tensor, mask: Tensor) -> Any:
+    """The graph does not load if the mask has more axes than the input."""
+    if mask.ndim <= input.ndim:
+        return NotImplemented
+    return torch.masked_select(*torch.broadcast_tensors(input, mask))

@@ -25,6 +25,7 @@ def test_repeats_and_lookups(check):
     variants = {
         "a later -1": lambda x: (x[0, 0].repeat_interleave(2, dim=-1), x.softmax(-1)),
         "counts": lambda x: x.repeat_interleave((x[0, 0, 0].abs() * 2).long(), -1),
+        "masked_select": lambda x: x[0, 0, 0].masked_select(x[0, 0] > 0),
         "take_along_dim": lambda x: x.take_along_dim(x[:1].argmax(2, keepdim=True), 2),
     }
     check(variants, EXAMPLE, IMAGE, OTHERS, diagnose=False)
