@@ -17,7 +17,7 @@ from exportable.diagnosis import terms
 from exportable.diagnosis.size_terms import SizeTerms
 from exportable.diagnosis.statements import only_checks
 from exportable.diagnosis.suspects import Suspect
-from exportable.diagnosis.watch import Watch, direct_caller, is_trusted, operator_name
+from exportable.diagnosis.watch import INERT, Watch, direct_caller, is_trusted, operator_name
 from exportable.engine.found import attributes
 from exportable.torch_internals import shares_memory, untraced
 
@@ -86,6 +86,8 @@ class TracerWatch(Watch):
     ) -> Any:
         kwargs = kwargs or {}
         name = operator_name(func)
+        if name in INERT:
+            return func(*args, **kwargs)
         self.note(name, args, kwargs)
         origin = self._origin(name, args, kwargs)
         frame = direct_caller()

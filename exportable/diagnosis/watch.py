@@ -22,6 +22,17 @@ _RAGGED = {
     "unique",
     "unique_consecutive",
 }
+#: What these tell of a tensor is the same for every input. They are read often, so are not watched.
+INERT = {
+    "device",
+    "dim",
+    "dtype",
+    "is_floating_point",
+    "is_nested",
+    "is_quantized",
+    "layout",
+    "ndim",
+}
 _AUTOGRAD = ("backward", "grad", "register_hook", "retain_grad")
 # The modules that a call passes through on its way from the line that made it to a watch.
 _PLUMBING = (

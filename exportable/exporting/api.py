@@ -79,8 +79,9 @@ def verify(
         axes = dynamic.from_dynamic_shapes(example, dynamic_shapes, model)
     else:
         checks = dataclasses.replace(checks, dynamic_axes=dynamic_axes)
-    # The model is traced to see its conditions on sizes. Our patches have none, and are quicker.
-    evidence = verdict.Evidence(Options(select(None, None), target, source_fixes=False))
+    # The model is traced to see its conditions on sizes. With its own patches, that is quicker.
+    own = [patch for patch in select(None, "operators") if patch.builtin]
+    evidence = verdict.Evidence(Options(own, target, source_fixes=False))
     notes = _make_lazy_weights(model, example)
     with in_eval_mode(model):
         call = Call(model, example, axes or None, others=others)
