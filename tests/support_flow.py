@@ -311,3 +311,71 @@ def layers_of_state(self, x):
         for depth, layer in enumerate(self.layers):
             frame = states[depth] = torch.tanh(layer(frame) + states[depth])
     return frame
+
+
+@program("If")
+def mask_or_none(self, x):
+    mask = None
+    if x.shape[1] % 4:
+        x = F.pad(x, (0, 0, 0, 4 - x.shape[1] % 4))
+        mask = x == 0
+    y = self.a(x)
+    if mask is not None:
+        y = y.masked_fill(mask, -9)
+    return y.softmax(1)
+
+
+@program("If")
+def pick_module(self, x):
+    layer = self.a if x.shape[1] > 7 else self.b
+    return layer(x)
+
+
+@program("Loop")
+def bidirectional(self, x):
+    outs = []
+    h = x[:, 0] * 0
+    for t in range(x.shape[1] - 1, -1, -1):
+        h = self.a(h) + x[:, t]
+        outs.insert(0, h)
+    return torch.stack(outs, 1)
+
+
+@program("Loop")
+def cat_none(self, x):
+    out = None
+    for f in x.split(1, dim=1):
+        y = self.a(f)
+        out = y if out is None else torch.cat((out, y), 1)
+    return out
+
+
+@program("Loop")
+def first_turn(self, x):
+    for t, f in enumerate(torch.unbind(x, dim=1)):
+        if t == 0:
+            h = f
+        else:
+            h = self.a(h)
+            h += f
+    return h
+
+
+@program("Loop")
+def per_item_masks(self, x):
+    out = []
+    for row in x:
+        keep = row[row[:, 0] > 0]
+        if keep.shape[0] == 0:
+            out.append(row.new_zeros(4))
+            continue
+        out.append(self.a(keep).max(0).values)
+    return torch.stack(out)
+
+
+@program("Loop")
+def mask_loop(self, x):
+    out = torch.zeros_like(x[0])
+    for i in (x[0, :, 0] > 0).nonzero().flatten().tolist():
+        out[i] = self.a(x[0, i])
+    return out

@@ -6,6 +6,7 @@ import io
 import re
 from pathlib import Path
 
+import pytest
 import torch
 from torch import nn
 
@@ -206,3 +207,43 @@ def test_decompositions():
     assert "aten.sinc.default" in steps(torch.sinc, lambda name: True)
     assert "aten.sin.default" in steps(torch.sinc, lambda name: name != "aten::sinc")
     assert steps(lambda x: x.reshape(int(x.shape[0]), -1), lambda name: True) is None
+
+
+def test_own_buffers():
+    norm = nn.BatchNorm1d(2, track_running_stats=False)
+    internals.own_buffers(norm)["running_mean"] = mean = torch.ones(2)
+    assert norm.running_mean is mean and internals.own_buffers(norm)["running_var"] is None
+
+
+def test_a_trace_goes_on_after_an_operator_has_raised_and_its_nodes_can_be_run():
+    class Model(nn.Module):
+        def forward(self, x):
+            with pytest.raises(RuntimeError), internals.trace_kept():
+                x.topk(9)
+            y = x + 1
+            node = internals.traced_value(y).node()
+            with internals.untraced():
+                assert internals.run_node(node, [torch.tensor(2), torch.tensor(3), 1]) == 5
+            return y
+
+    trace = torch.jit.trace(nn.Sequential(Model()), torch.ones(3), check_trace=False)
+    assert trace(torch.ones(2)).tolist() == [2, 2]
+
+
+def test_symbols_sizes_and_questions_that_only_a_run_can_answer():
+    class Model(nn.Module):
+        def forward(self, x):
+            size, known = x.shape[0], internals.symbols_so_far(x)
+            count = x.nonzero().shape[0]
+            assert internals.symbols_so_far(x) - known == {internals.symbol_of(count)}
+            with pytest.raises(Exception) as caught:
+                bool(count > 3)
+            assert internals.is_undecidable(caught.value)
+            assert not internals.is_undecidable(ValueError())
+            assert internals.surely(
+                internals.size_for(2 * internals.symbol_of(size), size) == 2 * size
+            )
+            assert internals.size_for(internals.symbol_of(torch.sym_min(size, 9)), size) is None
+            return x
+
+    torch.export.export(Model(), (torch.ones(4),), dynamic_shapes=({0: torch.export.Dim.AUTO},))

@@ -56,7 +56,10 @@ def fix_in_memory(
 
 
 def with_flow(
-    texts: Mapping[str, str], fixed: dict[str, Fixed], functions: Collection[tuple[str, int]]
+    texts: Mapping[str, str],
+    fixed: dict[str, Fixed],
+    functions: Collection[tuple[str, int]],
+    parted: Collection[tuple[str, int]],
 ) -> set[tuple[str, int]]:
     """Convert the branches and loops of `functions` in `fixed`. Gives those that have changed."""
     changed = set()
@@ -64,7 +67,8 @@ def with_flow(
         with contextlib.suppress(RecursionError, SyntaxError, ValueError):
             with warnings.catch_warnings(action="ignore"):
                 tree, findings = fixed.get(path) or Fixed(ast.parse(texts[path]), [])
-            lines = convert(tree, {line for home, line in functions if home == path})
+            own = ({n for home, n in places if home == path} for places in (functions, parted))
+            lines = convert(tree, *own)
             changed |= {(path, line) for line in lines}
             if lines:
                 fixed[path] = Fixed(tree, findings)

@@ -125,7 +125,7 @@ class Session:
     def _source_fixes(self, call: ExportCall) -> list[Rewrite]:
         if not self.options.source_fixes or not self.reach.functions:
             return []
-        rewrites = discover(self.model, self.reach, call, flow=self.options.flow is not None)
+        rewrites = discover(self.model, self.reach, call, self.options.flow)
         return [rewrite for rewrite in rewrites if rewrite.old not in self.options.unfixed]
 
     def claims(self, key: int, args: tuple[Any, ...]) -> bool:

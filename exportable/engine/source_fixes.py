@@ -19,6 +19,7 @@ from exportable.engine import functions
 from exportable.engine.reach import Reach
 from exportable.engine.trampoline import original_code
 from exportable.findings import Finding
+from exportable.ops.flow.record import Line, Record
 
 if TYPE_CHECKING:
     from exportable.codemod.analysis.project import Axes
@@ -39,7 +40,9 @@ class _Change(NamedTuple):
     findings: list[Finding]
 
 
-def discover(model: nn.Module, reach: Reach, call: ExportCall, flow: bool = False) -> list[Rewrite]:
+def discover(
+    model: nn.Module, reach: Reach, call: ExportCall, flow: Record | None = None
+) -> list[Rewrite]:
     """A rewrite for each function in `reach` that has source, and something to fix in it.
 
     With `flow`, their branches and loops are also made ready to go into the graph.
@@ -52,7 +55,13 @@ def discover(model: nn.Module, reach: Reach, call: ExportCall, flow: bool = Fals
     entries = {(code.co_filename, code.co_firstlineno) for code in _entries(model, reach)}
     axes: Axes = "batch" if call.batch_only else "all" if call.dynamic else "none"
     converted = frozenset(_place(original_code(f)) for f in reach.functions if flow)
-    changes = _changes(tuple(sorted(texts.items())), tuple(sorted(entries)), axes, converted)
+    changes = _changes(
+        tuple(sorted(texts.items())),
+        tuple(sorted(entries)),
+        axes,
+        converted,
+        flow.parted if flow else frozenset(),
+    )
 
     rewrites = []
     for function in reach.functions:
@@ -97,12 +106,13 @@ def _changes(
     entries: tuple[tuple[str, int], ...],
     axes: "Axes",
     converted: frozenset[Place],
+    parted: frozenset[Line],
 ) -> dict[Place, _Change]:
     from exportable.codemod.memory import fix_in_memory, with_flow
 
     changes, sources = {}, dict(texts)
     fixed = fix_in_memory(sources, entries, axes)
-    changed = with_flow(sources, fixed, {(path, line) for path, _, line in converted})
+    changed = with_flow(sources, fixed, {(path, line) for path, _, line in converted}, parted)
     for path, (tree, findings) in fixed.items():
         old, new = _functions(sources[path], path), _functions(tree, path)
         for place in old.keys() & new.keys():

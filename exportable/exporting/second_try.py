@@ -44,11 +44,14 @@ def with_flow(
     ignored = frozenset(_ignored(seen))
     if seen <= steady | ignored:
         return first
+    parted: set[Line] = set()
     for _ in range(_MOST_EXPORTS):
-        record = Record(frozenset(steady), ignored)
+        record = Record(frozenset(steady), ignored, frozenset(parted))
         second = attempt(dataclasses.replace(options, flow=record, diagnose=True))
-        if steady.isdisjoint(_lines(second)):
+        refused = {line for line, (operator, _) in record.refusals.items() if operator == "If"}
+        if steady.isdisjoint(_lines(second)) and (refused <= parted or not _doubts(second)):
             break
+        parted |= refused
         steady -= _lines(second)  # they change after all, at sizes that the survey did not try
     if not _is_better(second, first):
         _explain(first, second, record)

@@ -18,6 +18,7 @@ from exportable.ops.detection.keypoints import heatmaps_to_keypoints
 from exportable.ops.detection.masks import paste_masks
 from exportable.ops.detection.nms import batched_nms
 from exportable.ops.detection.rois import multiscale_roi_align
+from exportable.ops.flow.public import cond, for_each, steps
 from exportable.ops.operators.padding import conv_same, pad_same
 from exportable.ops.python import math
 from exportable.ops.python.conditions import apply_if, branch, differs, select
@@ -51,12 +52,14 @@ __all__ = [
     "clamp",
     "clip_boxes",
     "concatenation_volume",
+    "cond",
     "conv_same",
     "correlation_volume",
     "difference_volume",
     "differs",
     "distance_volume",
     "evaluate",
+    "for_each",
     "grid_anchors",
     "heatmaps_to_keypoints",
     "interpolate",
@@ -78,6 +81,7 @@ __all__ = [
     "select",
     "shifted_window_mask",
     "size_cache",
+    "steps",
     "tensor",
     "to_float",
     "to_int",

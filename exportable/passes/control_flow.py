@@ -292,7 +292,8 @@ def _is_only_stacked(carry: ir.Node, after: ir.Value | None, result: ir.Node | N
     append = after.producer() if after is not None else None
     return (
         _kind(_first(carry).producer()) == "Empty"
-        and _kind(append) == "Append"
+        and append is not None
+        and (_kind(append), len(append.inputs)) == ("Append", 2)
         and [use.node for use in carry.outputs[0].uses()] == [append]
         and after is not None
         and len(after.uses()) == 1

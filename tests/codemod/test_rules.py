@@ -11,7 +11,7 @@ from exportable.codemod import RULES
 from support import IMAGE, export, leaves
 
 EXAMPLE, OTHERS = (2, 4, 8, 12), [(1, 4, 7, 9), (3, 4, 13, 10), (2, 4, 6, 6), (2, 4, 30, 90)]
-IN_FORWARD = {c: r for c, r in RULES.items() if not r.whole_file and c != "EX501"}
+IN_FORWARD = {c: r for c, r in RULES.items() if not r.on_request and c != "EX501"}
 FIXABLE = {code: rule.before for code, rule in IN_FORWARD.items() if rule.safety}
 BODIES = {code: body for code, body in FIXABLE.items() if code != "EX304"} | {
     "batch by division": """

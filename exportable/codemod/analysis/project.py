@@ -88,13 +88,15 @@ class Project:
         new = Module(old.path, source)
         old.open_scopes()
         new.open_scopes()
-        for was, now in zip(_in_order(old), _in_order(new), strict=True):
+        names = {function.node.name for function in _in_order(old)}  # type: ignore[union-attr]
+        kept = [function for function in _in_order(new) if function.node.name in names]  # type: ignore[union-attr]
+        for was, now in zip(_in_order(old), kept, strict=True):
             now.arguments, now.result = was.arguments, was.result
             now.entry, now.callers = was.entry, was.callers
             if was.owner and now.owner:
                 now.owner.stored, now.owner.readers = was.owner.stored, was.owner.readers
                 self.subclasses[now.owner] = self.subclasses[was.owner]
-        for was, now in zip(_in_order(old), _in_order(new), strict=True):
+        for was, now in zip(_in_order(old), kept, strict=True):
             if was.facts:
                 self._analyse(now)
         return new
@@ -120,6 +122,6 @@ class Project:
 
 
 def _in_order(module: Module) -> list[Function]:
-    """The module's `def`s, which no fix adds, removes or reorders."""
+    """The module's `def`s, which no fix removes or reorders. One that a fix adds has a new name."""
     named = (f for f in module.functions.values() if not isinstance(f.node, ast.Lambda))
     return sorted(named, key=lambda function: function.line)

@@ -8,10 +8,10 @@ from typing import Any
 from exportable.codemod.flow.syntax import at, bound, deferred, helper, loaded, name, walk
 
 #: Calls that may be given a list of varying length, or sizes, wherever they stand.
-_ANYWHERE = {"len", "length", "list", "max", "min", "sum", "tuple"}
+_ANYWHERE = {"item", "len", "length", "list", "max", "min", "sum", "tuple"}
 #: Calls that matter only on the way to a condition, or to what a loop runs over.
-_DECISIVE = {"enumerate", "range", "reversed", "split", "unbind", "zip"}
-_DECISIVE |= {"bool", "ceil", "float", "floor", "int", "item", "round", "tolist"}
+_DECISIVE = {"chunk", "enumerate", "map", "range", "reversed", "split", "unbind", "zip"}
+_DECISIVE |= {"allclose", "bool", "ceil", "equal", "float", "floor", "int", "round", "tolist"}
 _ABOUT_TYPES = {"callable", "hasattr", "isinstance", "issubclass", "is_tensor", "is_tracing"}
 _SYMBOLS = {ast.Eq: "==", ast.NotEq: "!=", ast.In: "in", ast.NotIn: "not in"}
 
@@ -134,9 +134,14 @@ class Expressions(ast.NodeTransformer):
             match node.args:
                 case [ast.GeneratorExp() as inner, *_]:
                     node.args[0] = at(inner, ast.ListComp(inner.elt, inner.generators))
-        self.generic_visit(node)
+        if function in ("list", "sum", "tuple") and node.args:
+            node.args[0] = self.decisive(node.args[0])
+            node.args[1:] = [self.visit(argument) for argument in node.args[1:]]
+            node.func = self.visit(node.func)
+        else:
+            self.generic_visit(node)
         anywhere = function in _ANYWHERE and (
-            isinstance(node.func, ast.Name) or function == "length"
+            isinstance(node.func, ast.Name) or function in ("item", "length")
         )
         if anywhere or (self._decisive and function in _DECISIVE):
             call = helper("lazily", node.func, *node.args)

@@ -18,12 +18,16 @@ from exportable.codemod.flow.syntax import (
     parameters,
     walk,
 )
+from exportable.codemod.flow.tails import absorb
 
 _READ_FRAMES = {"_getframe", "currentframe", "eval", "exec", "locals"}
 
 
-def convert(tree: ast.Module, wanted: Collection[int]) -> set[int]:
-    """Convert, in place, the functions whose first line is `wanted`. Gives the lines of those."""
+def convert(tree: ast.Module, wanted: Collection[int], parted: Collection[int] = ()) -> set[int]:
+    """Convert, in place, the functions whose first line is `wanted`. Gives the lines of those.
+
+    The arms of an `if` on one of the lines in `parted` stay apart to the end of its block.
+    """
     functions = [n for n in ast.walk(tree) if isinstance(n, (ast.FunctionDef, ast.Lambda))]
     chosen = {n for n in functions if _first_line(n) in wanted}
     chosen |= {n for outer in chosen for n in ast.walk(outer) if isinstance(n, ast.FunctionDef)}
@@ -33,6 +37,7 @@ def convert(tree: ast.Module, wanted: Collection[int]) -> set[int]:
             if isinstance(function, ast.Lambda):
                 function.body = Expressions([ast.Expr(function.body)]).visit(function.body)
             else:
+                absorb(function.body, parted)
                 _Function(function).convert()
             converted.add(_first_line(function))
     return converted
@@ -57,6 +62,7 @@ def _may_decide(node: ast.AST) -> bool:
         return not is_settled(node.test)
     return isinstance(node, (ast.For, ast.While, ast.comprehension)) or called(node) in (
         "len",
+        "map",
         "sum",
     )
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from exportable.capture.traced_float import is_traced, is_traced_size
+from exportable.ops.flow.conditions import all_of, compared
 from exportable.ops.flow.lists import Rows, as_rows
 from exportable.ops.flow.loops import collect, for_each
 from exportable.ops.flow.record import Place
@@ -30,6 +31,8 @@ def lazily(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """`function(*args, **kwargs)`, in a form that stays in the graph if there is one."""
     place = Place()
     result = counted(place, function, *args, **kwargs)
+    if result is None:
+        result = _of_two_tensors(place, function, args, kwargs)
     if result is None and not kwargs:
         result = _of_items(place, function, *args) if args else _of_tensor(place, function)
     if result is None and not kwargs and args:
@@ -38,7 +41,23 @@ def lazily(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         result = place.python(functools.partial(function, **kwargs), *args)
         if isinstance(result, (int, float)):
             place.note(result)
+        elif getattr(function, "__name__", "") == "tolist":
+            place.note(len(result))
     return result
+
+
+def _of_two_tensors(place: Place, function: Any, args: Any, kwargs: Any) -> Any:
+    """`equal` and `allclose` give a Python bool."""
+    name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
+    given = (owner, *args) if isinstance(owner, torch.Tensor) else args
+    if name not in ("allclose", "equal") or len(given) < 2:
+        return None
+    if not all(map(torch.is_tensor, given[:2])) or not place.wants(*given[:2]):
+        return None
+    if name == "allclose":
+        return torch.isclose(*given, **kwargs).all()
+    a, b = given
+    return all_of(lambda: compared(a.shape, "==", b.shape), lambda: (a == b).all())
 
 
 def _of_tensor(place: Place, method: Any) -> Any:

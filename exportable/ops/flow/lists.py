@@ -32,6 +32,25 @@ class Rows(Holder):
     def extend(self, items: Iterable[Any]) -> None:
         self.contents = dataclasses.replace(self.contents, tail=(*self.contents.tail, *items))
 
+    def insert(self, index: int, item: Any) -> None:
+        contents = self.contents
+        if contents.handle is None:
+            tail = (*contents.tail[:index], item, *contents.tail[index:])
+            self.contents = Contents(tail)
+            return
+        form = form_of(dataclasses.replace(contents, tail=(*contents.tail, item)))
+        assert form is not None
+        inputs = [packed(contents, form), packed(item, dataclasses.replace(form, listed=False))]
+        inputs.append(size_tensor(index))
+        handle = mark("Append", inputs, scalar(torch.float32), **form.attributes())
+        examples = [*contents.examples, *contents.tail]
+        examples.insert(fixed(index), item)
+        self.contents = Contents((), handle, form, tuple(examples))
+
+    def reverse(self) -> None:
+        turned = self[::-1]
+        self.contents = turned.contents if isinstance(turned, Rows) else Contents(turned)
+
     def __iadd__(self, items: Iterable[Any]) -> "Rows":
         self.extend(items)
         return self
@@ -53,7 +72,10 @@ class Rows(Holder):
         if contents.handle is None or in_tail:
             return contents.tail[index]
         if isinstance(index, slice):
-            raise Refused("a list whose length varies is sliced")
+            from exportable.ops.flow.calls import lazily
+            from exportable.ops.flow.sequences import Turns
+
+            return lazily(list, Turns(self.size(), self.__getitem__, lambda: list(self))[index])
         handle, form = self._sequence()
         items = [*contents.examples, *contents.tail]
         place = fixed(index) if by_tracer() else len(items)

@@ -129,7 +129,7 @@ def _read(owner: Any) -> dict[Any, Any]:
         case FunctionType():
             return dict(enumerate(owner.__closure__ or ()))
         case MethodType():
-            return {0: owner.__self__}
+            return {} if isinstance(owner.__self__, torch.Tensor) else {0: owner.__self__}
         case functools.partial():
             return {0: owner.func}
         case CellType():

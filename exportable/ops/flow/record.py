@@ -39,6 +39,8 @@ class Record:
     steady: frozenset[Line] = frozenset()
     #: Lines that the user has asked to have left alone.
     ignored: frozenset[Line] = frozenset()
+    #: Branches whose arms can't be joined where they end, and so take the rest of their block.
+    parted: frozenset[Line] = frozenset()
     #: For each line that Python decided: each outcome of its test, or each count of turns.
     outcomes: dict[Line, list[float]] = dataclasses.field(default_factory=dict)
     #: The operator that a line has become.

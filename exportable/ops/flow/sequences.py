@@ -36,12 +36,17 @@ class Turns(Holder):
     def __getitem__(self, index: Any) -> Any:
         if not isinstance(index, slice):
             return self.at(self.count + index if isinstance(index, int) and index < 0 else index)
+        if index.start is index.stop is None and index.step == -1:
+            return self.backwards(lambda: self.plain()[index])
         start, stop = index.start or 0, index.stop or 0
         simple = type(start) is type(stop) is int and start >= 0 >= stop and index.stop != 0
         if not simple or index.step is not None:
             return self.plain()[index]
         count = _natural(self.count + (stop - start))
         return Turns(count, lambda i: self.at(i + start), lambda: self.plain()[index])
+
+    def backwards(self, plain: Callable[[], Any]) -> "Turns":
+        return Turns(self.count, lambda i: self.at(_natural(self.count - 1 - i)), plain)
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -69,7 +74,7 @@ def counted(place: Place, function: Callable[..., Any], *args: Any, **kwargs: An
 
     if function is range:
         return _range(place, plain, *args) if not kwargs and 1 <= len(args) <= 3 else None
-    if function in (enumerate, zip, reversed):
+    if any(function is known for known in _COMBINED):
         return _COMBINED[function](place, plain, *args, **kwargs)
     is_method = isinstance(owner, torch.Tensor)
     if name in _PARTS and (is_method or function is getattr(torch, name)):
@@ -156,10 +161,27 @@ def _zipped(place: Place, plain: Any, *iterables: Any, strict: bool = False) -> 
 
 def _reversed(place: Place, plain: Any, sequence: Any) -> Turns | None:
     inner = turns_of(sequence, place)
-    if inner is None:
+    return None if inner is None else inner.backwards(plain)
+
+
+def _mapped(place: Place, plain: Any, function: Any, *iterables: Any) -> Turns | None:
+    inner = _zipped(place, plain, *iterables)
+    return None if inner is None else Turns(inner.count, lambda i: function(*inner.at(i)), plain)
+
+
+def _chunks(place: Place, plain: Any, input: Any, chunks: Size, dim: int = 0) -> Turns | None:
+    """A fixed number of chunks is a loop of fixed length."""
+    if not place.wants(chunks):
+        if not is_traced(chunks):
+            place.note(chunks)
         return None
-    return Turns(inner.count, lambda i: inner.at(_natural(inner.count - 1 - i)), plain)
+    return _pieces(place, plain, input, ceil_div(input.shape[dim], chunks), dim)
 
 
-_COMBINED: dict[Any, Any] = {enumerate: _enumerated, zip: _zipped, reversed: _reversed}
-_PARTS: dict[str, Any] = {"unbind": _slices, "split": _pieces}
+_COMBINED: dict[Any, Any] = {
+    enumerate: _enumerated,
+    zip: _zipped,
+    reversed: _reversed,
+    map: _mapped,
+}
+_PARTS: dict[str, Any] = {"unbind": _slices, "split": _pieces, "chunk": _chunks}
