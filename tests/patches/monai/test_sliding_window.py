@@ -1,7 +1,7 @@
 import pytest
 from torch import nn
 
-from support import IMAGE, VOLUME, assert_exports
+from support import IMAGE, VOLUME, assert_exports, randomized
 
 inferers = pytest.importorskip("monai.inferers")
 
@@ -32,6 +32,13 @@ def convolutions(graph):
     return count(graph.proto.graph.node)
 
 
+#: Dynamo takes seconds for each. `pytest -m full_size` runs those.
+MOSTLY_TRACER = pytest.mark.parametrize(
+    "exporter", ["tracer", pytest.param("dynamo", marks=pytest.mark.full_size)]
+)
+
+
+@MOSTLY_TRACER
 def test_a_volume_of_any_size_with_gaussian_blending(exporter):
     net = nn.Sequential(nn.Conv3d(1, 2, 3, padding=1), nn.InstanceNorm3d(2))
     model = Tiled(net, (4, 6, 5), 3, overlap=0.5, mode="gaussian", cval=0.5)
@@ -41,6 +48,7 @@ def test_a_volume_of_any_size_with_gaussian_blending(exporter):
     assert convolutions(graph) == 1
 
 
+@MOSTLY_TRACER
 @pytest.mark.parametrize(
     ("roi", "options"),
     [(4, {"padding_mode": "replicate", "overlap": (0, 0.9)}), ((-1, 5), {})],
@@ -54,6 +62,16 @@ def test_options_and_several_outputs(exporter, roi, options):
 def test_a_static_export_holds_the_network_once(exporter):
     graph = assert_exports(Tiled(nn.Conv2d(2, 1, 3, padding=1), 4), (1, 2, 3, 11), exporter)
     assert convolutions(graph) == 1
+
+
+@pytest.mark.full_size
+def test_swin_unetr_from_less_than_a_window_to_27(exporter):
+    from monai.networks.nets import SwinUNETR
+
+    net = randomized(SwinUNETR(1, 3, feature_size=12, depths=(2, 1, 1, 1)))
+    model, axes = Tiled(net, (64, 64, 64), 4, mode="gaussian"), {2: "d", 3: "h", 4: "w"}
+    others = [(1, 1, 40, 50, 60), (1, 1, 160, 160, 160)]
+    assert_exports(model, (1, 1, 64, 64, 70), exporter, axes, others, 1e-3, diagnose=False)
 
 
 def test_an_output_of_another_resolution_is_left_to_monai():
