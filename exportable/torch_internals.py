@@ -292,7 +292,8 @@ def size_for(expression: Any, beside: torch.SymInt) -> Any:
 
     if expression.has(Min, Max):
         return None
-    return beside.node.shape_env.create_symintnode(expression, hint=None)
+    node: Any = beside.node
+    return node.shape_env.create_symintnode(expression, hint=None)
 
 
 def is_undecidable(error: BaseException) -> bool:

@@ -23,8 +23,8 @@ from exportable.exporting.outcome import Outcome
 from exportable.findings import Finding, Severity
 from exportable.ops.flow.record import Line, Record
 
-#: Findings that a branch or a loop may be behind.
-_CODES = ("frozen-", "fixed-axis", "narrowed-claim", "wrong-graph", "mismatch", "run-error")
+#: Warnings that a branch or a loop may be behind, as it may be behind any error.
+_CODES = ("frozen-", "narrowed-claim")
 _RULES = ("EX204", "EX205", "EX207")
 _MOST_EXPORTS = 4
 _MOST_RUNS = 10
@@ -37,7 +37,7 @@ def with_flow(
 ) -> Outcome:
     """`first`, or a better outcome whose graph has If and Loop nodes."""
     opset = call.export_call(False, options.target).opset or OPSET
-    if not options.source_fixes or opset < OPSET or not (first.error or _doubts(first)):
+    if not options.source_fixes or opset < OPSET or not (first.is_wrong or _doubts(first)):
         return first
     seen, steady = _survey(call, options, first)
     steady -= _lines(first)
@@ -65,7 +65,7 @@ def with_flow(
 
 def _doubts(outcome: Outcome) -> list[Finding]:
     grave = (f for f in outcome.all_findings if f.severity != "note")
-    return [f for f in grave if outcome.error is not None or f.code.startswith(_CODES)]
+    return [f for f in grave if outcome.error or f.severity == "error" or f.code.startswith(_CODES)]
 
 
 def _lines(outcome: Outcome) -> set[Line]:

@@ -157,7 +157,7 @@ class _Carver:
         rows = [nexts[slot].producer().inputs[1] for slot in stacked]  # type: ignore[union-attr]
         results = [hub.inputs[2], *(nexts[slot] for slot in carried), *rows]
         types = [value.type for value in inputs[1:]]
-        types += [ir.TensorType(_type(carries[slot]).dtype) for slot in stacked]
+        types += [ir.TensorType(ir.DataType(attribute(carries[s], "dtype"))) for s in stacked]
         body = self._subgraph(region, hub, inputs, results, types, bound)
 
         count = hub.inputs[0] if attribute(hub, "counted") else None

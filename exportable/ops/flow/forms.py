@@ -41,7 +41,7 @@ class Form:
         unknown = [size is None for size in self.shape]
         return self.kind, self.example.dtype, unknown, self.filled, self.listed
 
-    def attributes(self) -> dict[str, int]:
+    def attributes(self) -> dict[str, Any]:
         dtype: ir.DataType = from_torch_dtype(self.example.dtype)
         return {"dtype": int(dtype), "sequence": int(self.listed)}
 
@@ -75,7 +75,7 @@ def form_of(leaf: Any, region: Region | None = None) -> Form | None:
     if isinstance(leaf, (bool, torch.SymBool)):
         return Form("bool", scalar(torch.bool))
     if isinstance(leaf, (numbers.Integral, torch.SymInt)):
-        natural = surely(leaf >= 0) if is_traced(leaf) else int(leaf) >= 0
+        natural = surely(leaf >= 0) if isinstance(leaf, torch.SymInt) else int(leaf) >= 0
         return Form("size", scalar(torch.int64), filled=frozenset([0] if natural else []))
     if isinstance(leaf, (numbers.Real, torch.SymFloat, TracedFloat)):
         return Form("float", scalar(torch.float64), (1,))
@@ -153,7 +153,7 @@ def marked(
     form: Form,
     example: Any,
     alike: Sequence[torch.Tensor] = (),
-    **attributes: int,
+    **attributes: Any,
 ) -> Any:
     """The value of this form that a marker gives. `example` is what it is on the example."""
     attributes |= form.attributes()

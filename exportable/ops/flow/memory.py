@@ -82,7 +82,8 @@ class Memory:
                 return seen[id(value)]
             if in_module and isinstance(value, torch.Tensor) and not hasattr(self, "before"):
                 self.resident[id(value)] = value
-            if not _is_inner(type(value)):
+            kind: Any = type(value)
+            if not _is_inner(kind):
                 return value
             seen[id(value)] = value  # a cycle ends in a leaf
             in_module |= isinstance(value, nn.Module)

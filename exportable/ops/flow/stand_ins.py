@@ -29,9 +29,13 @@ def for_outcome(test: torch.Tensor, outcome: bool) -> Iterator[Callable[[Any], t
     for sizes in itertools.islice(_solutions(traced_value(test), outcome), _MOST_FOUND):
         by_value = {read[2]: size for read, size in sizes.items()}
         # Other tensors may be as long because they have to be, or by chance.
-        yield functools.partial(_stand_in, lambda read, s=sizes: s.get(read, read[2]))
+        yield functools.partial(_stand_in, functools.partial(_only, sizes))
         for first in (1, 2, 0):
             yield functools.partial(_stand_in, functools.partial(_alike, sizes, by_value, first))
+
+
+def _only(sizes: dict[Read, int], read: Read) -> int:
+    return sizes.get(read, read[2])
 
 
 def _alike(sizes: dict[Read, int], by_value: dict[int, int], first: int, read: Read) -> int:
