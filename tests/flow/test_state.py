@@ -1,10 +1,14 @@
+import inspect
+
 import numpy as np
 import onnxruntime
 import pytest
 import torch
 from torch import nn
+from typer.testing import CliRunner
 
 import exportable
+from exportable.cli.app import app
 
 
 class Streaming(nn.Module):
@@ -145,3 +149,20 @@ def test_distilgpt2_generates_the_same_tokens_from_its_cache(exporter, tmp_path,
         tokens.append(int(logits[0, -1].argmax()))
     expected = model.generate(ids, max_new_tokens=20, min_new_tokens=20, do_sample=False)
     assert tokens == expected[0].tolist() and len(tokens) == 25
+
+
+def test_the_commands_take_a_flag(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    header = "import torch\nfrom torch import nn\n"
+    (tmp_path / "stream.py").write_text(header + inspect.getsource(Streaming))
+    for command in (
+        "export stream.py:Streaming -o m.onnx --exporter tracer",
+        "verify stream.py:Streaming m.onnx",
+    ):
+        result = CliRunner().invoke(app, f"{command} -i 1x2x5 --state".split())
+        assert result.exit_code == 0 and "in a row" in result.output, result.output
+
+
+def test_without_the_request_the_user_is_told_of_it(tmp_path):
+    report = exportable.export(Streaming(), torch.randn(1, 2, 5), tmp_path / "m.onnx", dynamo=False)
+    assert any(f.code == "stateful" and "state=True" in f.remedy for f in report.findings)

@@ -60,7 +60,9 @@ def add_calls(report: Report, explicit: Explicit, graph: reading.Source, checks:
         remedy = "Keep all that changes from call to call in tensors or numbers on the module."
         report.findings.append(Finding("state-lost", message, file, line, remedy, "error"))
     report.trials += trials
-    report.findings.append(Finding("state", _instructions(explicit, steps[0]), severity="note"))
+    matched = f"{sum(trial.status == 'ok' for trial in trials)} calls in a row match"
+    message = f"{matched}; {_instructions(explicit, steps[0])}"
+    report.findings.append(Finding("state", message, severity="note"))
 
 
 def _steps(explicit: Explicit) -> list[Step]:

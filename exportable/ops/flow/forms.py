@@ -13,7 +13,7 @@ from exportable.capture.computed_sizes import size_from
 from exportable.capture.markers import mark, scalar
 from exportable.capture.recording import by_tracer
 from exportable.capture.sizes import Size, example_value, size_tensor
-from exportable.capture.traced_float import TracedFloat, is_traced, is_traced_size
+from exportable.capture.traced_float import TracedFloat, is_traced_size
 from exportable.ops.flow.memory import UNSET
 from exportable.ops.flow.record import Refused
 from exportable.ops.flow.regions import Region, is_filled, sizes_of
