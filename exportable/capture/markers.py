@@ -59,7 +59,9 @@ def mark(
     """
     if by_tracer():
         with torch.inference_mode(False):  # or writes to the result would not be counted
-            return _traced(kind, inputs, example, shape, alike, attributes)
+            result = _traced(kind, inputs, example, shape, alike, attributes)
+        # Diagnosis follows a size only if it has seen an operator make it. This one adds no node.
+        return result if result.ndim else result.contiguous()
 
     def node(kind: str, inputs: Any, shape: Any, dtype: Any, /, **attributes: Any) -> Any:
         return onnx_node(f"{DOMAIN}::{kind}", inputs, attributes, shape=shape, dtype=dtype)

@@ -88,6 +88,8 @@ class SizeTerms:
             operator, args, kwargs = "identity", args[:1], {}
         elif operator not in OPERATORS and name.startswith(("__r", "__i")):
             operator, args = operator[1:], args[::-1] if name[2] == "r" else args
+        if len(args) == 1 and isinstance(args[0], torch.Tensor) and args[0] not in self._terms:
+            return None  # it follows sizes, or the result would not, and so is no constant
         parts = list(map(self._operand, args))
         if operator not in OPERATORS or None in parts or kwargs.keys() - {"rounding_mode"}:
             return None

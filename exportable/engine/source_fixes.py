@@ -119,8 +119,15 @@ def _changes(
             lines = [line for code in _nested(old[place]) for *_, line in code.co_lines() if line]
             own: list[Finding] = [f for f in findings if min(lines) <= (f.line or 0) <= max(lines)]
             if own or (path, place[2]) in changed:
-                changes[place] = _Change(old[place], new[place], list(map(_as_note, own)))
+                changes[place] = _Change(old[place], _renamed(new[place]), list(map(_as_note, own)))
     return changes
+
+
+def _renamed(code: CodeType, outer: str = "") -> CodeType:
+    """`code`, with its arms and loop bodies called what it is called, for findings to name."""
+    name = outer if code.co_name.endswith("_in_flow_") else code.co_name
+    constants = (_renamed(c, name) if isinstance(c, CodeType) else c for c in code.co_consts)
+    return code.replace(co_name=name, co_consts=tuple(constants))
 
 
 def _as_note(finding: Finding) -> Finding:

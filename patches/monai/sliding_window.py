@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import exportable
-from exportable.capture.export_call import ExportCall, current_export, during
+from exportable.capture.export_call import ExportCall, current_export, current_target, during
 from exportable.capture.markers import OPSET, mark
 from exportable.capture.onnx_nodes import can_emit
 from exportable.capture.plain_nodes import constant
@@ -32,7 +32,8 @@ class _OtherResolution(Exception):
     model="SlidingWindowInferer",
     upstream=("40717306dc8b",),
     inlines=("_get_scan_interval",),
-    when=lambda call: can_emit(OPSET),
+    # TensorRT wants fixed shapes, which a static export has without a Loop.
+    when=lambda call: can_emit(OPSET) and (call.dynamic or not current_target().builds_engine),
 )
 def sliding_window_inference(
     inputs: torch.Tensor,

@@ -117,3 +117,17 @@ def test_verify_takes_each_way_or_says_that_it_could_not(exporter, tmp_path):
             1: "no trial ran this loop for one turn",
             3: "no trial made this condition true",
         }
+
+
+def test_a_branch_that_stays_in_python_inside_an_arm_is_tried_on_its_other_side(tmp_path):
+    def forward(self, x):
+        length = x.shape[1]
+        if length > 7:
+            x = self.a(x)
+            if length in (23, 24):
+                return x.sum(1)
+        return x
+
+    options = {"dynamic_axes": {"x": SEQUENCE}, "dynamo": False}
+    report = exportable.export(model_of(forward), torch.randn(EXAMPLE), tmp_path / "m", **options)
+    assert not report.ok and "in forward," in str(report) and "wrong at length=23" in str(report)

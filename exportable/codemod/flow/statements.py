@@ -77,7 +77,7 @@ def _raises(body: list[ast.stmt]) -> bool:
 class _Function:
     def __init__(self, node: ast.FunctionDef) -> None:
         self._node = node
-        self._names = (f"{node.name.strip('_')}_part_{n}_" for n in itertools.count())
+        self._names = (f"part_{n}_in_flow_" for n in itertools.count())
         declared = [n for n in walk(node.body) if isinstance(n, (ast.Global, ast.Nonlocal))]
         self._globals = {i for n in declared if isinstance(n, ast.Global) for i in n.names}
         self._outer = {i for n in declared if isinstance(n, ast.Nonlocal) for i in n.names}
