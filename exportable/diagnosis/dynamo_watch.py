@@ -15,6 +15,7 @@ from exportable.diagnosis.statements import only_checks
 from exportable.diagnosis.suspects import Suspect
 from exportable.diagnosis.terms import Input, Term
 from exportable.diagnosis.watch import Watch, operator_name
+from exportable.ops.flow.record import is_second_try
 from exportable.torch_internals import guards_reported, symbol_of
 
 #: The packages whose guards hold for every size, or only choose between right forms.
@@ -84,7 +85,9 @@ class DynamoWatch(Watch):
         return result
 
     def _guard(self, guard: Any) -> None:
-        if not guard.free_symbols or not guard.free_symbols <= self._symbols.keys():
+        # Sizes that come out of an If know their value on the example, so Python may freeze them.
+        is_of_inputs = guard.free_symbols <= self._symbols.keys()
+        if not guard.free_symbols or not (is_of_inputs or is_second_try()):
             return
         methods = []
         for frame in callers():
@@ -99,6 +102,11 @@ class DynamoWatch(Watch):
             return
         condition = self._in_words(guard)
         kind: Any
+        if not is_of_inputs:
+            if self._operator is None and methods[-1] in ("__bool__", *_SPELLINGS):
+                text = "Python fixed a size that follows from a branch"
+                self.suspects.append(Suspect(site, "size", "branch", text))
+            return
         if self._operator in ("__iter__", "unbind"):
             kind, text = "loop", f"a loop assumed {condition}"
         elif self._operator is not None:

@@ -131,3 +131,15 @@ def test_a_branch_that_stays_in_python_inside_an_arm_is_tried_on_its_other_side(
     options = {"dynamic_axes": {"x": SEQUENCE}, "dynamo": False}
     report = exportable.export(model_of(forward), torch.randn(EXAMPLE), tmp_path / "m", **options)
     assert not report.ok and "in forward," in str(report) and "wrong at length=23" in str(report)
+
+
+def test_a_size_that_python_freezes_after_an_if_is_told(tmp_path):
+    def forward(self, x):
+        x = self.a(x[:, 1:]) if x.shape[1] > 7 else x
+        return x.sum(1) if x.shape[1] == 23 else x
+
+    options = {"dynamic_axes": {"x": SEQUENCE}, "dynamo": True}
+    report = exportable.export(model_of(forward), torch.randn(EXAMPLE), tmp_path / "m", **options)
+    named = {f.line for f in report.findings if f.code in ("frozen-size", "python-flow")}
+    assert forward.__code__.co_firstlineno + 2 in named
+    assert not report.ok or any(f.severity == "warning" for f in report.findings), report

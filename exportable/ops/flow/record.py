@@ -69,6 +69,11 @@ def recorded(record: Record | None) -> Iterator[None]:
         _state.record = before
 
 
+def is_second_try() -> bool:
+    """Whether every branch and loop that may vary is being put into the graph."""
+    return _state.record is not None
+
+
 def in_region() -> bool:
     return bool(_state.open)
 
