@@ -125,8 +125,12 @@ class Session:
     def _source_fixes(self, call: ExportCall) -> list[Rewrite]:
         if not self.options.source_fixes or not self.reach.functions:
             return []
-        rewrites = discover(self.model, self.reach, call, self.options.flow)
-        return [rewrite for rewrite in rewrites if rewrite.old not in self.options.unfixed]
+        flow, unfixed = self.options.flow, self.options.unfixed
+        rewrites = [r for r in discover(self.model, self.reach, call, flow) if r.old not in unfixed]
+        if flow is not None and unfixed:
+            bare = discover(self.model, self.reach, call, flow, fix=False)
+            rewrites += [rewrite for rewrite in bare if rewrite.old in unfixed]
+        return rewrites
 
     def claims(self, key: int, args: tuple[Any, ...]) -> bool:
         """Whether a call from outside is one into this session's model."""

@@ -41,11 +41,16 @@ class _Change(NamedTuple):
 
 
 def discover(
-    model: nn.Module, reach: Reach, call: ExportCall, flow: Record | None = None
+    model: nn.Module,
+    reach: Reach,
+    call: ExportCall,
+    flow: Record | None = None,
+    fix: bool = True,
 ) -> list[Rewrite]:
     """A rewrite for each function in `reach` that has source, and something to fix in it.
 
-    With `flow`, their branches and loops are also made ready to go into the graph.
+    With `flow`, their branches and loops are also made ready to go into the graph, and without
+    `fix`, that is all.
     """
     texts: dict[str, str] = {}
     for function in reach.functions:
@@ -57,7 +62,7 @@ def discover(
     converted = frozenset(_place(original_code(f)) for f in reach.functions if flow)
     changes = _changes(
         tuple(sorted(texts.items())),
-        tuple(sorted(entries)),
+        tuple(sorted(entries)) if fix else (),
         axes,
         converted,
         flow.parted if flow else frozenset(),

@@ -21,6 +21,8 @@ class Outcome:
     #: The patches and fixes that ran, and the names by which the user knows those patches.
     changes: list[Change] = dataclasses.field(default_factory=list)
     patches: list[str] = dataclasses.field(default_factory=list)
+    #: Those that proved harmful, and so did not run.
+    left_out: list[Change] = dataclasses.field(default_factory=list)
     #: All but the verdict's.
     findings: list[Finding] = dataclasses.field(default_factory=list)
 

@@ -60,6 +60,10 @@ def run(job: Job, options: Options) -> Outcome:
         first = second_try.with_flow(first, job.call, options, again)
     if not isinstance(first.error, TimeoutError):
         first = safety_net.rescued(first, options, again, verdict.is_small(job.call))
+    if job.checks and first.left_out:  # a branch or a loop that they stood in for is now bare
+        notes = [f for f in first.findings if f.code in ("patch-at-fault", "fix-at-fault")]
+        first = second_try.with_flow(first, job.call, options.without(first.left_out), again)
+        first.findings += notes
     if first.verdict and first.verdict.claim:
         is_limited = set(first.verdict.report.claim.values()) != {"any"}
         if is_limited or job.call.input_names is not None:  # else the user's file stays torch's own

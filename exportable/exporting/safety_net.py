@@ -49,6 +49,7 @@ def rescued(
     while smaller := next(((g, o) for g in _parts(guilty) if (o := without(g))), None):
         guilty, best = smaller
     best.findings += [_finding(change, first) for change in guilty] or [_finding(None, first)]
+    best.left_out = guilty
     return best
 
 

@@ -13,7 +13,7 @@ from support import BATCH, SEQUENCE, assert_exports
 EXAMPLE = (2, 6, 4)
 OTHERS = [(1, 1, 4), (3, 9, 4), (2, 2, 4), (1, 7, 4), (3, 16, 4), (2, 5, 4), (4, 13, 4)]
 #: Dynamo takes seconds for each. `pytest -m full_size` has the rest.
-QUICK = {"invalid_on_the_example", "stops_early"}
+QUICK = {"invalid_on_the_example", "stops_early", "growing_table"}
 
 
 def cases():
