@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from exportable.capture.export_call import ExportCall
@@ -14,7 +15,7 @@ from exportable.capture.sizes import is_static
 from exportable.ops.operators.indices import cast, floating, promoted, wide
 from exportable.torch_internals import on_real_tensors
 
-from ._support import aten_patch, name_of, tracer
+from ._support import aten_patch, name_of, operator_patch, tracer
 
 #: `sqrt(-log(1 - x * x))` stays below this for every float32 `x` inside (-1, 1).
 _REACH = 4.0
@@ -167,7 +168,13 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Any:
     """The tracer ignores `threshold`."""
     if threshold >= 20:  # past which the function is linear in float32 anyway
         return NotImplemented
-    return torch.where(input * beta > threshold, input, torch.nn.functional.softplus(input, beta))
+    return torch.where(input * beta > threshold, input, F.softplus(input, beta))
+
+
+@operator_patch("log_sigmoid", F.logsigmoid)
+def log_sigmoid(input: Tensor) -> Tensor:
+    """The exporters take the logarithm of a sigmoid, which is -inf for very negative values."""
+    return -F.softplus(-input)
 
 
 @aten_patch("threshold", when=tracer)

@@ -1,5 +1,6 @@
 """Stable sorts, searches in sorted values, and runs and counts of equal values."""
 
+import builtins
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from exportable.ops.operators import grids
 from exportable.ops.operators.indices import as_scalar, cast, promoted, sliced, take
 
 from ._support import aten_patch, name_of, named, operator_patch, tracer
+from .scattering import accumulates
 
 _RESULTS: Any = torch.return_types
 
@@ -118,7 +120,7 @@ def nonzero_static(input: Tensor, *, size: Any, fill_value: int = -1) -> Any:
 @aten_patch("histc")
 def histc(input: Tensor, bins: int = 100, min: Any = 0, max: Any = 0) -> Any:
     """The tracer has no translation, and dynamo none for a range that is found from the values."""
-    if not input.is_floating_point() or not is_static(bins, min, max):
+    if not (input.is_floating_point() and is_static(bins, min, max) and accumulates()):
         return NotImplemented
     x = input.reshape(-1)
     low, high = _extent(x, min, max, spare=1, found=min == max)
@@ -153,19 +155,25 @@ def histogram(
     weight: Tensor | None = None,
     density: bool = False,
 ) -> Any:
-    """Neither exporter has a translation. Each value is compared with every edge."""
+    """Neither exporter has a translation."""
+    if not accumulates():
+        return NotImplemented
     x, edges = input.reshape(-1), bins
     if not isinstance(bins, Tensor) or not bins.ndim:
         low, high = range or (0, 0)
         low, high = _extent(x, low, high, spare=0.5, found=range is None)
         edges = grids.linspace(low, high, bins + 1, x.dtype, x.device)
-    column = x[:, None]
-    last = torch.arange(edges.shape[0] - 1, device=x.device) == size_tensor(
-        edges.shape[0] - 2, x.device
-    )
-    inside = (column >= edges[:-1]) & ((column < edges[1:]) | (last & (column == edges[1:])))
-    shares = inside.to(x.dtype)
-    counts = (shares if weight is None else shares * weight.reshape(-1, 1)).sum(0)
+    count = shape_of(edges)[0]
+    last = size_tensor(count - 1, x.device)
+    low, high = torch.zeros_like(x, dtype=torch.int64), last + 1
+    for _ in builtins.range(count.bit_length() if is_static(count) else 31):  # a binary search
+        middle = (low + high) // 2
+        passed = (x >= take(edges, 0, torch.minimum(middle, last))) & (low < high)
+        low, high = torch.where(passed, middle + 1, low), torch.where(passed, high, middle)
+    inside = ((x >= edges[0]) & (x <= edges[-1])).to(x.dtype)
+    shares = inside if weight is None else inside * weight.reshape(-1)
+    place = (torch.minimum(low, last) - 1) * inside.long()
+    counts = x.new_zeros(count - 1).scatter_add(0, place, shares)
     if density:
         counts = counts / counts.sum() / (edges[1:] - edges[:-1])
     return _RESULTS.histogram((counts, edges))

@@ -18,6 +18,7 @@ FUNCTIONS = {
     "exponent": lambda x: x.frexp().exponent,
     "signbit": torch.signbit,
     "trunc": lambda x: (x * 1.5).trunc(),
+    "logsigmoid": torch.nn.functional.logsigmoid,
     "asinh": torch.asinh,
 }
 

@@ -10,6 +10,7 @@ SORTS = {
     "runs": lambda x: torch.unique_consecutive(x > 0, return_inverse=True, return_counts=True),
     "mode": lambda x: x.round().mode(1).values,
     "nonzero_static": lambda x: torch.nonzero_static(x > 0.5, size=6),
+    "histogram": lambda x: torch.histogram(x, torch.tensor([-1.0, 0.0, 0.3, 2.0])).hist,
     "histc": lambda x: torch.histc(x, 4, -1, 1),
 }
 
