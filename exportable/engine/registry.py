@@ -41,6 +41,11 @@ class Patch:
     def builtin(self) -> bool:
         return self.replacement.__module__.startswith(_BUILTIN)
 
+    @property
+    def is_for_a_model(self) -> bool:
+        """Whether it is one of ours for a family of models, and not for an operator."""
+        return self.builtin and not self.name.startswith("operators.")
+
     def wanted(self, call: ExportCall) -> bool:
         return self.when is None or self.when(call)
 

@@ -40,6 +40,8 @@ class Options:
     bind: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     source_fixes: bool = True
     diagnose: bool = True
+    #: Whether the graph passes run. Only the safety net turns them off.
+    passes: bool = True
     #: The functions whose source is left as it is.
     unfixed: frozenset[FunctionType] = frozenset()
     #: If set, branches and loops go into the graph, and this is told what becomes of each.

@@ -17,7 +17,7 @@ from exportable.arguments.call import Call, read_ours, unwrapped
 from exportable.arguments.example import Example
 from exportable.capture.sites import is_from_model
 from exportable.diagnosis import verdict
-from exportable.engine.registry import select
+from exportable.engine.registry import all_patches
 from exportable.engine.session import Options
 from exportable.engine.state import in_eval_mode
 from exportable.exporting import choice, pipeline, staging
@@ -80,7 +80,7 @@ def verify(
     else:
         checks = dataclasses.replace(checks, dynamic_axes=dynamic_axes)
     # The model is traced to see its conditions on sizes. With its own patches, that is quicker.
-    own = [patch for patch in select(None, "operators") if patch.builtin]
+    own = [patch for patch in all_patches() if patch.is_for_a_model]
     evidence = verdict.Evidence(Options(own, target, source_fixes=False))
     notes = _make_lazy_weights(model, example)
     with in_eval_mode(model):

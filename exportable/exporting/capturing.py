@@ -41,6 +41,7 @@ class Capture:
 
     def __init__(self, call: Call, dynamo: bool, options: Options, values: Sequence[Any]) -> None:
         self._dynamo = dynamo
+        self.passes_ran = False
         self._call = call.export_call(dynamo, options.target)
         self._spelling = call.spelled(dynamo, values)
         model, args, keywords = self._spelling
@@ -78,7 +79,7 @@ class Capture:
             result = original(stock_export())(model, args, path and str(path), **keywords)
             if path is not None and not self._dynamo:
                 graph = reading.read(path)
-                if passes.run(graph, self._call):
+                if self._run_passes(graph):
                     ir.save(graph, path, format="protobuf")
         return result
 
@@ -86,9 +87,15 @@ class Capture:
         trees.introduce_dataclasses(output)
         return output if trees.is_understood(output, self._dynamo) else flattened(output)
 
+    def _run_passes(self, graph: ir.Model) -> bool:
+        if self.session.options.passes:
+            self.passes_ran = True  # in case one raises
+            self.passes_ran = passes.run(graph, self._call)
+        return self.passes_ran
+
     def _finish_program(self, program: Any) -> None:
         self.watch.look_at(program.exported_program.graph)
-        passes.run(program.model, self._call)
+        self._run_passes(program.model)
         if self._spelling.keywords.get("optimize", True):
             optimise(program.model)
 

@@ -23,6 +23,8 @@ class Outcome:
     patches: list[str] = dataclasses.field(default_factory=list)
     #: Those that proved harmful, and so did not run.
     left_out: list[Change] = dataclasses.field(default_factory=list)
+    #: Whether a graph pass changed the graph.
+    passes_ran: bool = False
     #: All but the verdict's.
     findings: list[Finding] = dataclasses.field(default_factory=list)
 

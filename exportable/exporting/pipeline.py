@@ -103,7 +103,7 @@ def _attempt(job: Job, options: Options, values: Sequence[Any]) -> Outcome:
         outcome.findings.append(finding := explain(error, call.model, capture.watch))
         error.add_note(f"\nexportable: {finding}")
         vars(error).setdefault("findings", (finding,))
-    outcome.changes = list(capture.session.changes)
+    outcome.changes, outcome.passes_ran = list(capture.session.changes), capture.passes_ran
     if outcome.error is not None:
         return outcome
     if outcome.path is not None and job.external_data is not None:

@@ -20,9 +20,9 @@ def rescued(
     is_ours = first.error is not None and is_raised_by_us(first.error)
     # Without its own patch, a large model may take all memory. That needs a reason.
     may_risk = is_small or is_ours or (first.error is None and first.is_broken)
-    kept = [] if may_risk else [patch for patch in options.patches if patch.builtin and patch.model]
+    kept = [] if may_risk else [patch for patch in options.patches if patch.is_for_a_model]
     suspects = [change for change in first.changes if change not in kept]
-    if not first.is_wrong or not (suspects or is_ours):
+    if not first.is_wrong or not (suspects or is_ours or first.passes_ran):
         return first
 
     def is_cure(outcome: Outcome) -> bool:
@@ -32,7 +32,9 @@ def rescued(
         outcome = attempt(options.without(changes))
         return outcome if is_cure(outcome) else None
 
-    best = attempt(dataclasses.replace(options, patches=kept, source_fixes=False))
+    best = attempt(
+        dataclasses.replace(options, patches=kept, source_fixes=False, passes=bool(kept))
+    )
     guilty = suspects
     if not is_cure(best):
         last = best if is_ours and best.error is not None else first  # ours would hide the cause
@@ -44,8 +46,10 @@ def rescued(
         if found is None:
             return last
         best = found
-    elif len(guilty) == 1:
-        best = without(guilty) or best  # in which the patches that it hid can run
+    elif guilty and (found := without(guilty)):
+        best = found  # in which the passes, and the patches that these hid, can run
+    else:
+        guilty = []
     while smaller := next(((g, o) for g in _parts(guilty) if (o := without(g))), None):
         guilty, best = smaller
     best.findings += [_finding(change, first) for change in guilty] or [_finding(None, first)]
@@ -94,7 +98,7 @@ def _finding(change: Change | None, first: Outcome) -> Finding:
             severity="note" if change.builtin else "warning",
         )
     if change is None:
-        message = f"all patches and fixes were left out: with them, {harm}"
+        message = f"all patches, fixes and graph passes were left out: with them, {harm}"
         return Finding("patch-at-fault", message, severity="note")
     name = change.old.__qualname__
     codes = ", ".join(dict.fromkeys(finding.code for finding in change.findings))

@@ -117,3 +117,14 @@ def test_the_models_own_error_stays_its_own():
     with pytest.raises(KeyError) as caught:
         run(Fails())
     assert [finding.code for finding in caught.value.findings] == ["export-failed"]
+
+
+def test_a_harmful_graph_pass_is_left_out_and_no_patch_is_blamed(monkeypatch):
+    def swap(model, call):
+        next(node for node in model.graph if node.op_type == "Sin").op_type = "Neg"
+        return True
+
+    monkeypatch.setattr("exportable.passes.PASSES", [swap])
+    patch("cos", lambda x: torch.cos(x))
+    applied, warned = run(Net(), source_fixes=False)
+    assert not warned and "graph passes were left out" in str(applied)
