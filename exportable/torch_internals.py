@@ -151,6 +151,10 @@ def trace_kept() -> Iterator[None]:
                 pending += [inner for block in node.blocks() for inner in block.nodes()]
                 if node.kind().startswith("aten::") and not node.outputsSize():
                     node.destroy()
+            # Indexing sets a traced index aside before it checks its range. The next select would
+            # take that one, even in a later trace, where it points to freed memory.
+            with _bindings.DisableTorchFunction():
+                torch.zeros(1).select(0, 0)
         raise
 
 

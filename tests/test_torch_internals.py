@@ -247,3 +247,13 @@ def test_symbols_sizes_and_questions_that_only_a_run_can_answer():
             return x
 
     torch.export.export(Model(), (torch.ones(4),), dynamic_shapes=({0: torch.export.Dim.AUTO},))
+
+
+def test_an_index_that_was_out_of_range_is_not_used_again():
+    def function(x):
+        with pytest.raises(IndexError), internals.trace_kept():
+            x[x.shape[0]]
+        return x[0]
+
+    trace = torch.jit.trace(function, torch.arange(3.0), check_trace=False)
+    assert trace(torch.arange(5.0, 9.0)) == 5
