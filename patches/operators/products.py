@@ -65,8 +65,8 @@ def multi_dot(tensors: Any) -> Tensor:
 
 @aten_patch("matrix_power", "matrix_power linalg_matrix_power")
 def matrix_power(input: Tensor, n: int) -> Any:
-    """The tracer has no translation, and dynamo none for a negative power."""
-    if not is_static(n) or (n >= 0 and not tracer()):
+    """The tracer has no translation, and dynamo's fails or is wrong for some powers."""
+    if not is_static(n):
         return NotImplemented
     if n == 0:
         places = torch.arange(input.shape[-1], device=input.device)
