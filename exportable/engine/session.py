@@ -26,6 +26,7 @@ from exportable.engine.state import preserved
 from exportable.engine.trampoline import SLOTS, redirected
 from exportable.ops.flow.record import Record, recorded
 from exportable.targets import target_named
+from exportable.torch_internals import trace_kept
 
 #: Given the model's inputs, a context that is entered around its forward.
 Observer = Callable[[Any], contextlib.AbstractContextManager[Any]]
@@ -200,7 +201,7 @@ class Session:
         observed = self._observer(inputs) if self._observer else contextlib.nullcontext()
         try:
             self._entered = True
-            with observed, self._operators:
+            with trace_kept(), observed, self._operators:
                 return self.handed_over(forward())
         finally:
             self._entered = False
