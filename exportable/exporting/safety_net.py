@@ -49,10 +49,16 @@ def rescued(
     elif guilty and (found := without(guilty)):
         best = found  # in which the passes, and the patches that these hid, can run
     else:
-        guilty = []
+        guilty, left_out = [], "all patches, fixes and graph passes"
+        if first.passes_ran and is_cure(
+            found := attempt(dataclasses.replace(options, passes=False))
+        ):
+            best, left_out = found, "the graph passes"
+        message = f"{left_out} were left out: with them, {_harm(first)}"
+        best.findings.append(Finding("patch-at-fault", message, severity="note"))
     while smaller := next(((g, o) for g in _parts(guilty) if (o := without(g))), None):
         guilty, best = smaller
-    best.findings += [_finding(change, first) for change in guilty] or [_finding(None, first)]
+    best.findings += [_finding(change, first) for change in guilty]
     best.left_out = guilty
     return best
 
@@ -78,15 +84,16 @@ def _parts(changes: list[Change]) -> Iterator[list[Change]]:
         yield from ([other for other in changes if other is not change] for change in changes)
 
 
-def _finding(change: Change | None, first: Outcome) -> Finding:
+def _harm(first: Outcome) -> str:
     if first.error is not None:
-        harm = f"the export raised {type(first.error).__name__}"
-    else:
-        trials = first.verdict.report.trials if first.verdict else []
-        harm = next(
-            (f"the graph was wrong at {t.label}" for t in trials if t.failed),
-            "the graph did not load",
-        )
+        return f"the export raised {type(first.error).__name__}"
+    trials = first.verdict.report.trials if first.verdict else []
+    wrong = (f"the graph was wrong at {trial.label}" for trial in trials if trial.failed)
+    return next(wrong, "the graph did not load")
+
+
+def _finding(change: Change, first: Outcome) -> Finding:
+    harm = _harm(first)
     if isinstance(change, Patch):
         message = f"patch {change.name} is at fault, and was left out: with it, {harm}"
         remedy = f"Pass skip=[{change.name!r}] to save the search, and tell the patch's authors."
@@ -97,9 +104,6 @@ def _finding(change: Change | None, first: Outcome) -> Finding:
             remedy=remedy,
             severity="note" if change.builtin else "warning",
         )
-    if change is None:
-        message = f"all patches, fixes and graph passes were left out: with them, {harm}"
-        return Finding("patch-at-fault", message, severity="note")
     name = change.old.__qualname__
     codes = ", ".join(dict.fromkeys(finding.code for finding in change.findings))
     message = f"the fix of {name} ({codes}) is at fault, and was left out: with it, {harm}"

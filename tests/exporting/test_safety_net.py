@@ -126,5 +126,5 @@ def test_a_harmful_graph_pass_is_left_out_and_no_patch_is_blamed(monkeypatch):
 
     monkeypatch.setattr("exportable.passes.PASSES", [swap])
     patch("cos", lambda x: torch.cos(x))
-    applied, warned = run(Net(), source_fixes=False)
+    applied, warned = run(Net())
     assert not warned and "graph passes were left out" in str(applied)
