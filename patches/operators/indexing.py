@@ -92,7 +92,8 @@ def argwhere(input: Tensor) -> Tensor:
 
 @aten_patch("masked_select")
 def masked_select(input: Tensor, mask: Tensor) -> Any:
-    """The graph does not load if the mask has more axes than the input."""
-    if mask.ndim <= input.ndim:
+    """Dynamo has no translation. The tracer's graph does not load if the mask has more axes."""
+    if tracer() and mask.ndim <= input.ndim:
         return NotImplemented
-    return torch.masked_select(*torch.broadcast_tensors(input, mask))
+    x, chosen = torch.broadcast_tensors(input, mask)
+    return take(x.reshape(-1), 0, chosen.reshape(-1).nonzero()[:, 0])
