@@ -57,7 +57,8 @@ def scripted_as(operator: str) -> Callable[[_F], _F]:
 
 def script_overload(function: _F) -> _F:
     """Declare one signature under which TorchScript compiles the next function of this name."""
-    return torch._jit_internal._overload(function)
+    declared: Any = torch._jit_internal._overload(function)
+    return declared
 
 
 def is_fake(value: object) -> bool:
@@ -271,12 +272,14 @@ def decomposed(
     from torch.fx.experimental.proxy_tensor import make_fx
     from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-    table = {op: f for op, f in decomposition_table.items() if not keep(op.name().split(".")[0])}
+    table: Any = {
+        op: f for op, f in decomposition_table.items() if not keep(op.name().split(".")[0])
+    }
     mode = FakeTensorMode(shape_env=ShapeEnv(duck_shape=False), allow_non_fake_inputs=True)
     with on_real_tensors():
         blanks = [x.new_empty(shape) for x, shape in zip(examples, shapes, strict=True)]
         fakes = [mode.from_tensor(x, static_shapes=False) for x in blanks]
-        sizes = [n for x in fakes for n in x.shape if isinstance(n, torch.SymInt)]
+        sizes: list[Any] = [n for x in fakes for n in x.shape if isinstance(n, torch.SymInt)]
         with mode, enable_python_dispatcher():
             graph = make_fx(function, table)(*fakes)
     return None if any(size.node.expr.is_number for size in sizes) else graph

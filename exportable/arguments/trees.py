@@ -29,24 +29,28 @@ class Leaf(NamedTuple):
     value: Any
 
 
-def children(value: Any, above: tuple[int, ...] = ()) -> dict[Any, Any] | None:
-    """What `value` holds, by key, or None if it is a leaf. `above` has the ids of its holders.
+def children(value: Any, above: tuple[Any, ...] = ()) -> dict[Any, Any] | None:
+    """What `value` holds, by key, or None if it is a leaf. `above` has its holders.
 
     Containers are always opened. Any other object is opened if there is a tensor somewhere in it.
     """
-    if id(value) in above or len(above) > _DEEPEST:
+    if isinstance(value, torch.Tensor) or len(above) > _DEEPEST:
+        return None
+    if not isinstance(value, tuple) and any(value is holder for holder in above):
         return None
     if isinstance(value, Mapping):
         return dict(value.items())
     if isinstance(value, _SEQUENCES):
         return dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
     own = attributes(value)
-    inside = (leaf for item in own.values() for leaf in leaves(item, (), (*above, id(value))))
+    inside = (leaf for item in own.values() for leaf in leaves(item, (), (*above, value)))
     return own if any(isinstance(leaf.value, torch.Tensor) for leaf in inside) else None
 
 
 def attributes(value: Any) -> dict[str, Any]:
     """The data in an object that is no container."""
+    if value is None or type(value) in (bool, int, float, str):  # which dynamo can follow
+        return {}
     if isinstance(value, (*_CLOSED, *_NUMBERS)) or inspect.isroutine(value):
         return {}
     members = (
@@ -60,25 +64,25 @@ def attributes(value: Any) -> dict[str, Any]:
     return own | dict(getattr(value, "__dict__", {}))
 
 
-def leaves(value: Any, path: Path = (), above: tuple[int, ...] = ()) -> Iterator[Leaf]:
+def leaves(value: Any, path: Path = (), above: tuple[Any, ...] = ()) -> Iterator[Leaf]:
     """The leaves of `value`, in the order in which the exporters flatten containers."""
     inside = children(value, above)
     if inside is None:
         yield Leaf(path, value)
     for key, item in (inside or {}).items():
-        yield from leaves(item, (*path, key), (*above, id(value)))
+        yield from leaves(item, (*path, key), (*above, value))
 
 
 def tensor_leaves(value: Any) -> list[Leaf]:
     return [leaf for leaf in leaves(value) if isinstance(leaf.value, torch.Tensor)]
 
 
-def mapped(change: Callable[[Any], Any], value: Any, above: tuple[int, ...] = ()) -> Any:
+def mapped(change: Callable[[Any], Any], value: Any, above: tuple[Any, ...] = ()) -> Any:
     """`value` with `change` applied to each leaf, in order. It shares no container with it."""
     inside = children(value, above)
     if inside is None:
         return change(value)
-    new = {key: mapped(change, item, (*above, id(value))) for key, item in inside.items()}
+    new = {key: mapped(change, item, (*above, value)) for key, item in inside.items()}
     if isinstance(value, tuple):
         return (
             type(value)(*new.values()) if hasattr(value, "_fields") else type(value)(new.values())
@@ -132,7 +136,7 @@ def is_understood(value: Any, dynamo: bool) -> bool:
     )
 
 
-def introduce_dataclasses(value: Any, above: tuple[int, ...] = ()) -> None:
+def introduce_dataclasses(value: Any, above: tuple[Any, ...] = ()) -> None:
     """Register the dataclasses in `value` with torch, which then flattens them as the graph does.
 
     That lasts, since the program that dynamo returns builds its outputs by the registration.
@@ -143,4 +147,4 @@ def introduce_dataclasses(value: Any, above: tuple[int, ...] = ()) -> None:
         name = f"{kind.__module__}.{kind.__qualname__}"
         torch.export.register_dataclass(kind, serialized_type_name=name)
     for item in (inside or {}).values():
-        introduce_dataclasses(item, (*above, id(value)))
+        introduce_dataclasses(item, (*above, value))

@@ -90,7 +90,7 @@ def at_node(
     words |= {word.rstrip(".:") for word in words}
     node = next((n for n in reading.nodes(reading.read(graph)) if n.name in words), None)
     module = dict(model.named_modules()).get(reading.module_of(node) if node else "", model)
-    places = [
+    places: list[Any] = [
         node and watch and watch.site_of_value(node.outputs[0].name or ""),
         node and reading.line_of(node),
         (finding.file, finding.line),

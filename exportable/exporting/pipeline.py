@@ -111,7 +111,9 @@ def _attempt(job: Job, options: Options, values: Sequence[Any]) -> Outcome:
 
     is_widened = values is not call.example.values
     if checks and (options.diagnose or is_widened):
-        evidence = Evidence(options, capture.watch, time.thread_time() - start, is_widened)
+        # Dynamo's strict retry can't be watched. Its graph is judged as one from elsewhere is.
+        watch = capture.watch if capture.watch.finished else None
+        evidence = Evidence(options, watch, time.thread_time() - start, is_widened)
         outcome.verdict = verdict.judge(
             call, outcome.path or outcome.result.model, checks, evidence
         )

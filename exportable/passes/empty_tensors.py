@@ -49,7 +49,7 @@ def keep_leading_axes(model: ir.Model, call: ExportCall) -> bool:
         varying = [size for size in leading if not isinstance(size, int)]
         if (
             len(new) < len(source.shape)
-            and varying
+            and len(varying) > 1  # the optimiser writes a single one as -1
             and all(size.value is not None for size in varying)
             and leading == list(source.shape)[: len(leading)]
             and all(isinstance(size, int) and size > 0 for size in last)

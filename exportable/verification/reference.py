@@ -15,7 +15,7 @@ from exportable.arguments.example import Example, copied, is_number, to_array
 from exportable.arguments.trees import Leaf, leaves
 from exportable.engine.routing import suspended
 from exportable.engine.state import Snapshot
-from exportable.torch_internals import tree_map
+from exportable.torch_internals import tree_map, write_count
 from exportable.verification.chance import OwnGenerators, globals_watched
 
 Context = contextlib.AbstractContextManager[Any]
@@ -152,6 +152,11 @@ class _Float64(TorchFunctionMode):
             return func(*args, **(kwargs or {}))
         if name in ("float", "half", "bfloat16"):
             return args[0].double()
-        args, kwargs = tree_map(_widen, (args, kwargs or {}))
-        result = func(*args, **kwargs)
+        wide, kwargs = tree_map(_widen, (args, kwargs or {}))
+        copy = wide[0] if args and torch.is_tensor(args[0]) and wide[0] is not args[0] else None
+        before = None if copy is None else write_count(copy)
+        result = func(*wide, **kwargs)
+        if copy is not None and write_count(copy) != before:  # as to a buffer, which stays narrow
+            args[0].copy_(copy)
+            return args[0] if result is copy else result
         return _widen(result) if isinstance(result, torch.Tensor) else result

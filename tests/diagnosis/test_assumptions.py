@@ -204,3 +204,12 @@ def test_a_small_error_that_starts_at_a_branch_is_told_with_its_line(tmp_path):
 
     report = export(slight, tmp_path)
     assert report.ok and faults(report) == [("warning", line_of(slight))]
+
+
+def test_a_graph_from_dynamos_strict_retry_is_held_to_the_same(tmp_path):
+    def only_strictly(x):
+        if torch.compiler.is_exporting() and not torch.compiler.is_dynamo_compiling():
+            raise RuntimeError("only the strict retry gets past this")
+        return far_threshold(x)
+
+    assert faults(export(only_strictly, tmp_path, "dynamo")) == [("error", line_of(far_threshold))]

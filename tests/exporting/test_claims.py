@@ -108,14 +108,13 @@ def test_only_a_real_example_shows_some_faults(path, stock):
     assert "wrong at example 2" in str(exportable.verify(model, path, x, examples=[x * 0 + 77]))
 
 
-def differences(x):
-    """At a width of 1 the slices are empty, and the tracer's Reshape takes a 0 to mean "keep"."""
-    gaps = x[..., 1:] - x[..., :-1]
-    return gaps.reshape(x.shape[0], 2, 2, x.shape[2], gaps.shape[3])
+def second_column(x):
+    """The tracer keeps the index 1, which a width of 1 does not have."""
+    return x[..., min(1, x.shape[3] - 1)]
 
 
 def test_a_graph_that_raises_only_at_a_degenerate_size_claims_less(path, codes):
-    model, x = Apply(differences), torch.randn(1, 4, 8, 12)
+    model, x = Apply(second_column), torch.randn(1, 4, 8, 12)
     report = exportable.export(model, x, path, dynamic_axes={"x": {3: "width"}}, **STOCK)
     assert report.ok and codes(report) == {"narrowed-claim"} and report.claim == {"width": "2.."}
     assert not codes(exportable.verify(model, path, x))

@@ -199,3 +199,20 @@ def test_a_list_may_gain_and_lose_only_rows_at_the_threshold(judged, listing):
     assert judged(listing, lambda x: listing(x + wobble), x).status == "ok"
     one_lost = wobble - (torch.arange(400) == x.argmax()).float()
     assert judged(listing, lambda x: listing(x + one_lost), x).status == "wrong"
+
+
+def test_a_write_to_a_buffer_is_not_taken_for_float_noise(stock):
+    class Doubles(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("gain", torch.rand(8) + 1)
+
+        def forward(self, x):
+            before = self.gain.clone()
+            self.gain.mul_(2)
+            y = x * self.gain
+            self.gain.copy_(before)
+            return y
+
+    model, x = Doubles(), torch.randn(4, 8)
+    assert not exportable.verify(model, stock(Apply(lambda x: x * model.gain), (x,)), x).ok
