@@ -27,8 +27,7 @@ EXPLANATIONS = {
         " value; `exportable check` finds most."
     ),
     "exporter-chosen": (
-        "Says which exporter `auto` chose, and why. Name one with `dynamo=` or `--exporter` to"
-        " keep to it."
+        "`auto` tried both exporters, and neither made a graph. This tells how the other failed."
     ),
     "fix-at-fault": (
         "A fix in memory made the export fail or the graph wrong, so that function was exported"

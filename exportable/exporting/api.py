@@ -173,7 +173,7 @@ def export(
             call = read_ours(model, example, others, _output(model, example), keywords)
             job = pipeline.Job(call, bool(chosen), checks, new_path, external_data)
             if chosen is None:
-                outcome, chosen = choice.run(dataclasses.replace(job, seconds=time_limit), patches)
+                outcome = choice.run(dataclasses.replace(job, seconds=time_limit), patches)
             else:
                 outcome = pipeline.run(job, patches)
         if outcome.error is not None:

@@ -45,24 +45,28 @@ def first_choice(call: Call) -> tuple[bool, str]:
     return True, "with static sizes it is fast enough, and torch has deprecated the tracer"
 
 
-def run(job: pipeline.Job, options: Options) -> tuple[Outcome, bool]:
-    """The better outcome, and whether it is dynamo's. Only the first exporter has a time limit."""
+def run(job: pipeline.Job, options: Options) -> Outcome:
+    """The better outcome. Only the first exporter has a time limit."""
     dynamo, why = first_choice(job.call)
     outcome = pipeline.run(dataclasses.replace(job, dynamo=dynamo), options)
     if outcome.fault is None and not outcome.is_wrong:
-        outcome.findings.append(_note(f"{_NAMES[dynamo]} made the graph, as {why}"))
-        return outcome, dynamo
+        return _because(outcome, why)
     other = pipeline.run(dataclasses.replace(job, dynamo=not dynamo, seconds=None), options)
     if other.fault is None or _standing(other) > _standing(outcome):
         outcome, other, dynamo = other, outcome, not dynamo
-    did = "made the graph" if outcome.fault is None else "came closest"
     fault = other.fault or Finding("", "the graph is wrong")
     place = f" at {fault.location}" if fault.location else ""
     reason = str(other.error) if isinstance(other.error, TimeoutError) else fault.message
-    outcome.findings.append(
-        _note(f"{_NAMES[dynamo]} {did}, as {_NAMES[not dynamo]} failed{place}: {reason}")
-    )
-    return outcome, dynamo
+    why = f"{_NAMES[not dynamo]} failed{place}: {reason}"
+    if outcome.error is not None:
+        outcome.findings.append(_note(f"{_NAMES[dynamo]} came closest, as {why}"))
+    return _because(outcome, why)
+
+
+def _because(outcome: Outcome, why: str) -> Outcome:
+    if outcome.verdict is not None:
+        outcome.verdict.report.exporter_reason = why
+    return outcome
 
 
 def _standing(outcome: Outcome) -> tuple[bool, ...]:

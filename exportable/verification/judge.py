@@ -83,6 +83,7 @@ class Judge:
         self._expected: list[Leaf] | None = None
         self._types: list[str | None] = []
         self._calls = 0
+        self._detects = False
         self._floors: list[float] = []
         tensors = {i: self.example.values[i] for i in self.example.tensors}
         self._sources = {
@@ -128,6 +129,8 @@ class Judge:
             left_out.add("small values among zeros")
         if not any(source.can_be_zero for source in sources):
             left_out.add("zeros")
+        if self._detects:  # on a flat image, scores tie exactly and any choice of boxes is right
+            left_out.update(_EDGES)
         for label, kind in _KINDS.items():
             if label not in left_out and not self.overrun:
                 yield self._judge(label, self.axes, self._inputs(self.axes, kind))
@@ -311,6 +314,7 @@ class Judge:
     ) -> tuple[Comparison, str | None]:
         """The comparison and its fault, for the trial with that label."""
         comparison = Comparison(expected, got, self.tolerance)
+        self._detects |= bool(comparison.rows)
         fault = comparison.fault()
         if not fault or comparison.is_structural:
             return comparison, fault

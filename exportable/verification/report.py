@@ -83,6 +83,8 @@ class Report:
     versions: dict[str, str] = dataclasses.field(default_factory=dict)
     #: "tracer", "dynamo", or else whatever the graph says made it.
     exporter: str = ""
+    #: Why that one, if `export` chose it.
+    exporter_reason: str = ""
     tolerance: float | None = None
     seed: int | None = None
     #: The SHA-256 of the graph's file, and of each of its files of external data.
@@ -148,6 +150,8 @@ class Report:
 
     def __str__(self) -> str:
         lines = [self._headline()]
+        if self.exporter_reason:
+            lines.append(f"exporter: {self.exporter}, as {self.exporter_reason}")
         if self.patches:
             lines.append(f"patches: {', '.join(self.patches)}")
         lines += [f"  {line}" for line in self._folded_trials()]

@@ -17,7 +17,7 @@ def export(function, tmp_path, **options):
     report = exportable.export(
         Apply(function), X, tmp_path / "m.onnx", input_names=["x"], **options
     )
-    return report, [f.message for f in report.findings if f.code == "exporter-chosen"]
+    return report, [line for line in str(report).splitlines() if line.startswith("exporter: ")]
 
 
 def only_under(exporter, fault):
@@ -28,13 +28,13 @@ def only_under(exporter, fault):
     ("options", "start"),
     [
         ({}, "dynamo"),
-        ({"dynamic_axes": {"x": BATCH}}, "the tracer"),
-        ({"opset_version": 13}, "the tracer"),
+        ({"dynamic_axes": {"x": BATCH}}, "tracer"),
+        ({"opset_version": 13}, "tracer"),
     ],
 )
 def test_the_first_choice_says_why(tmp_path, options, start):
     report, [note] = export(nn.ReLU(), tmp_path, **options)
-    assert report.ok and note.startswith(f"{start} made the graph, as ")
+    assert report.ok and note.startswith(f"exporter: {start}, as ")
 
 
 def stall(x):
@@ -54,7 +54,7 @@ def test_the_other_exporter_takes_over(tmp_path, fault, reason):
         time_limit=2 if fault is stall else None,
     )
     assert report.ok and (tmp_path / "m.onnx").exists()
-    assert note.startswith("dynamo made the graph, as the tracer failed") and reason in note
+    assert note.startswith("exporter: dynamo, as the tracer failed") and reason in note
 
 
 @pytest.mark.parametrize(
