@@ -50,10 +50,9 @@ def rescued(
         best = found  # in which the passes, and the patches that these hid, can run
     else:
         guilty, left_out = [], "all patches, fixes and graph passes"
-        if first.passes_ran and is_cure(
-            found := attempt(dataclasses.replace(options, passes=False))
-        ):
-            best, left_out = found, "the graph passes"
+        unpassed = attempt(dataclasses.replace(options, passes=False)) if first.passes_ran else None
+        if unpassed and is_cure(unpassed):
+            best, left_out = unpassed, "the graph passes"
         message = f"{left_out} were left out: with them, {_harm(first)}"
         best.findings.append(Finding("patch-at-fault", message, severity="note"))
     while smaller := next(((g, o) for g in _parts(guilty) if (o := without(g))), None):
