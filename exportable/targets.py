@@ -24,14 +24,28 @@ class Target:
     microsoft_operators: bool = True
     #: Whether its Resize can antialias.
     antialias: bool = True
-    col2im: bool = True
+    #: The standard operators that it lacks, or leaves to the CPU, and that have another form.
+    lacks: frozenset[str] = frozenset()
+    #: Whether attention is written as the one node that onnxruntime's CUDA provider fuses.
+    fuses_attention: bool = False
 
+    def has(self, operator: str) -> bool:
+        return operator not in self.lacks
+
+
+_NOT_ON_A_GPU = frozenset({"AffineGrid", "Col2Im", "DFT", "MaxRoiPool", "STFT"})
 
 TARGETS = {
     target.name: target
     for target in (
         Target("onnxruntime", providers=("CUDAExecutionProvider",)),
         Target("cpu", cpu_only=True),
+        Target(
+            "cuda",
+            providers=("CUDAExecutionProvider",),
+            lacks=_NOT_ON_A_GPU,
+            fuses_attention=True,
+        ),
         Target(
             "openvino",
             runtime="openvino",
@@ -46,7 +60,7 @@ TARGETS = {
             float64=False,
             microsoft_operators=False,
             antialias=False,
-            col2im=False,
+            lacks=_NOT_ON_A_GPU,
         ),
     )
 }

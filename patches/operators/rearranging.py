@@ -102,7 +102,7 @@ def fold(
     translation before opset 18.
     """
     usual = input.ndim == 3 and is_static(output_size, kernel_size, dilation, padding, stride)
-    if (usual and current_target().col2im and not tracer()) or input.ndim not in (2, 3):
+    if (usual and current_target().has("Col2Im") and not tracer()) or input.ndim not in (2, 3):
         return NotImplemented
     x = input if input.ndim == 3 else input[None]
     frames = _frames(kernel_size, stride, dilation)

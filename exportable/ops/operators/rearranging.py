@@ -75,7 +75,7 @@ def fold(
     lengths, steps, dilations = zip(*frames, strict=True)
     batch, area = shape_of(x)[0], product(lengths)
     shape = (batch, shape_of(x)[1] // area, *plane)
-    has_col2im = can_emit(since=18) and current_target().col2im
+    has_col2im = can_emit(since=18) and current_target().has("Col2Im")
     if has_col2im and is_static(steps, dilations, padding):
         sizes = [size_tensor(pair) for pair in (plane, lengths)]
         return onnx_node(
