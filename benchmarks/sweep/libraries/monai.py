@@ -141,7 +141,9 @@ SUBJECTS = {
     "VarAutoEncoder": _plane(_net("VarAutoEncoder", 2, (1, 32, 32), 1, 4, (4, 8), (2, 2)), 32, 32),
     "ViT": _volume(_net("ViT", 1, 16, 4, num_layers=2, classification=True, **_VIT), 16, 16, 16),
     "ViTAutoEnc": _volume(_net("ViTAutoEnc", 1, 16, 4, num_layers=2, **_VIT), 16, 16, 16),
-    "NaViT": _plane(_net("NaViT", 64, 8, 3, 48, 32, 2, 2, spatial_dims=2), 32, 48, (1, *_SLICE)),
+    "NaViT": _plane(
+        _net("NaViT", 64, 8, 3, 48, 32, 2, 2, spatial_dims=2), 32, 48, (1, 2, *_SLICE[1:])
+    ),
     "VNet": _volume(_net("VNet"), 16, 16, 16),
     "VoxelMorph": Subject(
         _net("VoxelMorph", integration_steps=2, spatial_dims=2),
