@@ -12,7 +12,7 @@ _WEIGHTED = (nn.Linear, nn.modules.conv._ConvNd)
 
 @torch.no_grad()
 def liven(model: nn.Module, run: Callable[[], object]) -> None:
-    """Fresh gains are often 0 or 1e-6, and position tables tiny, so a wrong branch would not show."""
+    """Fresh gains are often 0 or 1e-6, and position tables tiny, which hides a wrong branch."""
     for name, weight in model.named_parameters():
         if not weight.is_floating_point() or not weight.numel():
             continue
