@@ -161,6 +161,10 @@ EXPLANATIONS = {
         "The model keeps something from one call that changes the output of a later one. A graph"
         " has no memory, so it computes the first call every time. Pass the state in and out."
     ),
+    "tensorrt-builder": (
+        "NVIDIA's library crashed, raised or gave no answer while it built or loaded the engine."
+        " It ran in a process of its own, so nothing else was harmed."
+    ),
     "tensorrt-computed-pad": (
         "A Pad's amounts are computed in a graph whose sizes are static, which TensorRT has been"
         " reported to reject. Export with the tensorrt target."
@@ -169,9 +173,17 @@ EXPLANATIONS = {
         "A shape depends on input values, as after NonZero or NMS. TensorRT then needs an output"
         " allocator; a mask or a fixed k avoids it."
     ),
+    "tensorrt-driver": (
+        "NVIDIA's builder asked for a GPU's driver to build this graph, and there is none here. So"
+        " the graph was only checked against the documented limits."
+    ),
     "tensorrt-float64": (
         "The graph computes in float64, which TensorRT does in float32. Sizes rounded from a"
         " float may then be off by one."
+    ),
+    "tensorrt-growing-topk": (
+        "A TopK's k follows a size with no declared end, or the input's values, so it may pass"
+        " what TensorRT allows. A sort is a TopK of everything."
     ),
     "tensorrt-if": (
         "The graph has an If, and TensorRT needs both branches to give tensors of one rank."
@@ -186,20 +198,33 @@ EXPLANATIONS = {
         "TensorRT's ONNX parser has no such operator. Compute it in another way, or supply a"
         " plugin."
     ),
-    "tensorrt-opset": ("TensorRT's ONNX parser does not read this opset. Export with another."),
+    "tensorrt-opset": ("TensorRT's ONNX parser is not known to read this opset."),
     "tensorrt-option": ("TensorRT has the operator, but not with this option."),
+    "tensorrt-range": (
+        "An engine was built, and the builder warned that it can't run at one end of its range of"
+        " sizes, which the model accepts."
+    ),
     "tensorrt-rank": (
         "A tensor has more axes than TensorRT allows. Merge axes that stay next to each other."
+    ),
+    "tensorrt-refused": ("NVIDIA's parser or builder refused the graph, for the reason given."),
+    "tensorrt-rtx": (
+        "TensorRT-RTX lacks an operator that full TensorRT has. No engine was built, and that says"
+        " nothing against the graph in full TensorRT."
     ),
     "tensorrt-scatter": (
         "ScatterND copies the whole tensor for each write. Build the tensor with `cat` or `where`."
     ),
     "tensorrt-scope": (
-        "The graph was checked against TensorRT's documented limits. That is no proof that an"
-        " engine builds, or that it is right."
+        "Says how far the graph got: checked against TensorRT's documented limits, built for a"
+        " range of sizes, or built and run. Only the last shows that the engine is right."
     ),
     "tensorrt-topk": (
         "TopK asks for more values than TensorRT allows. A sort is a TopK of everything."
+    ),
+    "tensorrt-type": (
+        "TensorRT has no int16 and no unsigned integers, but for uint8 inputs and outputs. The"
+        " tensorrt target computes uint8 and int16 in int32."
     ),
     "tied-scores": (
         "So many scores tie that the model's own choice of detections is arbitrary, and few could"

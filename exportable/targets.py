@@ -18,6 +18,8 @@ class Target:
     #: Whether the graph is compiled to a TensorRT engine. Its limits are then checked, and forms
     #: that hinder that compiler (If, ScatterND, computed pads, InstanceNormalization) are avoided.
     builds_engine: bool = False
+    #: The version of TensorRT that the user named. None stands for the newest.
+    tensorrt_version: tuple[int, int] | None = None
     #: Whether it computes float64 nodes in float64.
     float64: bool = True
     #: Whether it has the operators of the domain `com.microsoft`.
@@ -65,8 +67,17 @@ TARGETS = {
     )
 }
 
+#: The targets that a list of choices shows.
+NAMES = tuple(TARGETS)
+TENSORRT_VERSIONS = (*((10, minor) for minor in range(17)), *((11, minor) for minor in range(5)))
+for _version in TENSORRT_VERSIONS:
+    _name = "tensorrt-{}.{}".format(*_version)
+    TARGETS[_name] = dataclasses.replace(TARGETS["tensorrt"], name=_name, tensorrt_version=_version)
+
 
 def target_named(name: str) -> Target:
     if name not in TARGETS:
-        raise ValueError(f"unknown target {name!r}: choose from {', '.join(TARGETS)}")
+        first, *_, last = (other for other in TARGETS if other not in NAMES)
+        choices = f"{', '.join(NAMES)}, and {first} to {last}"
+        raise ValueError(f"unknown target {name!r}: choose from {choices}")
     return TARGETS[name]

@@ -21,6 +21,13 @@ def pytest_configure(config):
     support.reuse_dynamos_tables()
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Only tests with the marker see NVIDIA's builder, so the others are the same without it."""
+    wanted = item.get_closest_marker("tensorrt")
+    os.environ["EXPORTABLE_TENSORRT"] = "tensorrt_rtx" if wanted else "none"
+
+
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)

@@ -50,6 +50,8 @@ class Verdict:
     claim: str = ""
     #: Whether the graph does not load, or is wrong at the example itself.
     is_broken: bool = False
+    #: TensorRT's engine, if it was built and is to be saved.
+    engine: bytes | None = None
 
 
 def judge(call: Call, graph: reading.Source, checks: Checks, evidence: Evidence) -> Verdict:
@@ -96,19 +98,18 @@ class _Judging:
         try:
             audit.load(self._merged_axes())
         except graphs.UnusableGraph as error:
-            watch = self._evidence.watch
-            report.findings += [
-                at_node(f, audit.graph, self._call.model, watch) for f in error.findings
-            ]
+            report.findings += map(self._at_node, error.findings)
             return Verdict(report, is_broken=True)
-        report.findings = [self._with_line(finding) for finding in report.findings]
         audit.checks.progress("comparing the graph with the model")
         for trial in audit.record(itertools.chain(self._trials(), self._other_ways())):
             if trial.failed and (self._quick or audit.judge.overrun):
                 break
         audit.finish()
+        report.findings = [self._with_line(finding) for finding in report.findings]
         binding = audit.judge.binding
-        verdict = Verdict(report, claims.stated(binding) if binding.axes else "")
+        verdict = Verdict(
+            report, claims.stated(binding) if binding.axes else "", engine=audit.engine
+        )
         report.findings += itertools.starmap(self._narrowing, audit.narrowed.items())
         if audit.failure is not None:
             verdict.is_broken = report.trials[0].failed
@@ -163,8 +164,13 @@ class _Judging:
         same = (pair for pair in pairs if all(isinstance(term, terms.Input) for term in pair))
         return {(self._call.example.tensors[x.index], x.dim) for pair in same for x in pair}
 
+    def _at_node(self, finding: Finding) -> Finding:
+        return at_node(finding, self._audit.graph, self._call.model, self._evidence.watch)
+
     def _with_line(self, finding: Finding) -> Finding:
-        """The finding that an axis came out fixed, at the line that fixed it."""
+        """`finding` at the line that made the node, or fixed the axis, of which it speaks."""
+        if finding.file is None and reading.is_at_node(finding):
+            return self._at_node(finding)
         fixing = (s for s in self._suspects if s.is_equality and isinstance(s.term[1], terms.Input))
         if finding.code != "fixed-axis" or (suspect := next(fixing, None)) is None:
             return finding
@@ -195,7 +201,7 @@ class _Judging:
             is_in_module = place.code == "exporter-at-fault" and place.file is not None
             return culprit.finding(f"{what}; {place.message}" if is_in_module else what, "error")
         finding = dataclasses.replace(place, message=f"{what}; {place.message}".rstrip("; "))
-        return at_node(finding, self._audit.graph, self._call.model, self._evidence.watch)
+        return self._at_node(finding)
 
     def _place(self, trial: Trial) -> Finding:
         """The module in which the graph goes wrong. `patched` does not take the time to look."""

@@ -129,3 +129,8 @@ def finding_at(
     file, line = line_of(node)
     message = f"{message} (node {node.name or node.outputs[0].name}, from {place})"
     return Finding(code, message, file, line, remedy, severity)
+
+
+def is_at_node(finding: Finding) -> bool:
+    """Whether `finding_at` made `finding`."""
+    return " (node " in finding.message

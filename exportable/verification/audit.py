@@ -14,10 +14,12 @@ from exportable.arguments.space import Place, Sizes
 from exportable.findings import ExportError, Finding, Severity
 from exportable.passes import reading
 from exportable.targets import TARGETS
-from exportable.verification import claims, graphs, inspection, provenance, runtimes, tensorrt
+from exportable.verification import claims, graphs, inspection, provenance
 from exportable.verification.cost import Cost
 from exportable.verification.judge import Judge
 from exportable.verification.report import Report, Trial
+from exportable.verification.tensorrt import limits
+from exportable.verification.tensorrt.stages import Stages
 
 _BETTER_EXAMPLE = {
     "no-detections": "use trained weights and a picture that shows objects, or lower the threshold",
@@ -43,6 +45,8 @@ class Checks:
     dynamic_axes: dynamic.DynamicAxes | None = None
     #: Spend little time: the checks of `patched`, which stop at the first fault.
     quick: bool = False
+    #: Whether TensorRT's engine is to be saved, so that it is an error if there is none.
+    keeps_engine: bool = False
 
     def progress(self, text: str) -> None:
         if self.on_progress is not None:
@@ -78,11 +82,14 @@ class Audit:
         self.failure: Trial | None = None
         #: For each size whose range was narrowed, the trial at which the graph raised.
         self.narrowed: dict[str, Trial] = {}
+        #: For TensorRT: the trials that passed, with their inputs, and the engine if it is kept.
+        self.passed: list[Trial] = []
+        self.engine: bytes | None = None
+        self._target = TARGETS[checks.target]
 
     def load(self, apart: Collection[Place] = ()) -> None:
         """Raises `UnusableGraph` if the graph does not load. For `apart`, see `Binding.declare`."""
         call, checks, report = self.call, self.checks, self.report
-        is_for_engine = TARGETS[checks.target].builds_engine
         try:
             self.judge = judge = Judge(
                 call.model,
@@ -96,7 +103,8 @@ class Audit:
                 loaded=self._loaded,
             )
         except graphs.UnusableGraph:
-            report.findings += tensorrt.check(self.graph, {}) if is_for_engine else ()
+            if self._target.builds_engine:
+                report.findings += limits.check(self.graph, {}, self._target.tensorrt_version)
             raise
         del self._loaded
         if sum(parameter.numel() for parameter in call.model.parameters()) > 2**26:
@@ -109,8 +117,6 @@ class Audit:
             report.findings.append(
                 Finding("provider", f"{reason}; the trials ran in {report.runtime}")
             )
-        if is_for_engine:
-            report.findings += self._for_tensorrt()
 
     def _declare(self, apart: Collection[Place]) -> Iterator[Finding]:
         """Keep the trials within the sizes claimed, and report axes that came out fixed."""
@@ -137,16 +143,6 @@ class Audit:
                 )
                 remedy = "exportable.patched names the line that fixes it; or leave the axis static"
                 yield Finding("fixed-axis", message, remedy=remedy, severity="error")
-
-    def _for_tensorrt(self) -> Iterator[Finding]:
-        self.checks.progress("checking the graph for TensorRT")
-        yield from tensorrt.check(self.graph, self.judge.binding.feed(self.call.example.values))
-        if runtimes.TENSORRT in self.judge.runtime.name:
-            message = "onnxruntime gives the nodes that TensorRT refuses to another provider"
-        else:
-            message = "TensorRT has not run this graph"
-        message += f"; it was checked against the documented limits of {tensorrt.VERSION}"
-        yield Finding("tensorrt-scope", message, severity="note")
 
     def named_trials(self) -> Iterator[Trial]:
         """At the ends of the declared ranges, and at the sizes and examples that the user gave."""
@@ -199,11 +195,16 @@ class Audit:
                 raise ExportError(f"the model itself fails on the example: {trial.detail}")
             self.checks.progress(f"{trial.status} at {trial.label}")
             for kept in self._narrow(trial) if trial.status == "error" else [trial]:
-                # The example says most. After it, the smallest inputs are quickest to look into.
-                if kept.failed and (self.failure is None or _rank(kept) < _rank(self.failure)):
-                    self.failure = kept
-                self.report.trials.append(kept.without_inputs())
+                self.keep(kept)
                 yield kept
+
+    def keep(self, trial: Trial) -> None:
+        # The example says most. After it, the smallest inputs are quickest to look into.
+        if trial.failed and (self.failure is None or _rank(trial) < _rank(self.failure)):
+            self.failure = trial
+        if trial.status == "ok" and self._target.builds_engine:
+            self.passed.append(trial)
+        self.report.trials.append(trial.without_inputs())
 
     def _narrow(self, trial: Trial) -> list[Trial]:
         """The trials that stand for one at which the graph raised: itself, unless it is degenerate.
@@ -254,6 +255,8 @@ class Audit:
             )
             doubts = () if self.failure else _doubts(report.trials)
             report.findings += [doubt for doubt in doubts if doubt.code not in explained]
+        if self._target.builds_engine:
+            Stages(self).run()
 
 
 def _rank(trial: Trial) -> tuple[int, int]:

@@ -15,6 +15,7 @@ FORMAT_VERSION = 2
 SEED = 0
 Status = Literal["ok", "wrong", "error", "rejected"]
 _MOST_LINES = 3
+_FOR_TENSORRT = {"built": "built by TensorRT, not run in it", "run": "built and run in TensorRT"}
 T = TypeVar("T")
 
 
@@ -90,6 +91,12 @@ class Report:
     #: The SHA-256 of the graph's file, and of each of its files of external data.
     sha256: str = ""
     data_sha256: dict[str, str] = dataclasses.field(default_factory=dict)
+    #: How far a graph for TensorRT got: `checked` against documented limits, `built`, or built and
+    #: `run`, so that the trials are the engine's. Empty for other targets.
+    tensorrt: Literal["", "checked", "built", "run"] = ""
+    #: What built the engine, with its version, and the range that it was built for on each axis.
+    builder: str = ""
+    engine_sizes: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def ok(self) -> bool:
@@ -187,7 +194,7 @@ class Report:
         if not self.ok:
             return "FAILED"
         if self.target in TARGETS and TARGETS[self.target].builds_engine:
-            return "no known blocker for TensorRT"
+            return _FOR_TENSORRT.get(self.tensorrt, "no known blocker for TensorRT")
         if any(finding.severity == "warning" for finding in self.findings):
             return "verified, with warnings"
         return "verified"

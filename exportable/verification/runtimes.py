@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import importlib.util
 import math
 import os
 import re
@@ -25,6 +26,11 @@ CPU, CUDA, TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "T
 Feed = Mapping[str, np.ndarray]
 #: A graph may take this many seconds, plus this many times as long as the model.
 _SECONDS, _TIMES = 10, 200
+#: Chooses among NVIDIA's packages. Each has a builder, and full TensorRT comes first.
+BUILDER_VARIABLE, _BUILDERS = "EXPORTABLE_TENSORRT", ("tensorrt", "tensorrt_rtx")
+INSTALL_BUILDER = (
+    'run pip install ".[tensorrt-rtx]" in the clone of exportable, or pip install tensorrt'
+)
 
 
 class Runtime(NamedTuple):
@@ -36,18 +42,19 @@ class Runtime(NamedTuple):
     passed_over: tuple[str, ...] = ()
     #: Ends a run that is under way in another thread.
     stop: Callable[[], Any] = lambda: None
+    on_gpu: bool = False
 
     def bounded(self, feed: Feed, model_seconds: float) -> list[np.ndarray]:
         """`run`, which Ctrl-C can end. Raises `Overrun` if it takes far longer than the model."""
         seconds = _SECONDS + _TIMES * model_seconds
-        if CUDA in self.name:  # the first run at each shape searches for kernels
-            seconds *= 10
-        elif TENSORRT in self.name:  # and here it builds an engine
+        if TENSORRT in self.name:  # the first run at each shape builds an engine
             seconds = math.inf
+        elif self.on_gpu:  # and here it searches for kernels
+            seconds *= 10
         return bounds.within(seconds, functools.partial(self.run, feed), self.stop)
 
 
-def brief(error: BaseException, length: int = 300) -> str:
+def brief(error: BaseException | str, length: int = 300) -> str:
     """An exception's message on one line. Runtimes put the cause last, so the middle is cut."""
     text = " ".join(str(error).split()) or type(error).__name__
     return text if len(text) <= length else f"{text[: length // 2]} ... {text[-length // 2 :]}"
@@ -55,12 +62,25 @@ def brief(error: BaseException, length: int = 300) -> str:
 
 def require(target: str, provider: str | None) -> None:
     """Raise unless a graph can be run for `target` on `provider` here."""
+    if target_named(target).builds_engine:
+        tensorrt_builders()
     if target_named(target).runtime == "onnxruntime":
         _providers(target, provider)
     elif provider is not None:
         raise ValueError("provider chooses a part of onnxruntime: leave it out for target openvino")
     else:
         _openvino()
+
+
+def tensorrt_builders() -> list[str]:
+    """The packages that can build an engine here, best first. None of them is imported."""
+    chosen = os.environ.get(BUILDER_VARIABLE, "").replace("-", "_")
+    if chosen not in ("", "none", *_BUILDERS):
+        choices = f"{', '.join(_BUILDERS)} or none"
+        raise ValueError(f"{BUILDER_VARIABLE} must be {choices}, not {chosen!r}")
+    specs = (importlib.util.find_spec(name) for name in _BUILDERS if chosen in ("", name))
+    # A script or a folder of the user's may have such a name too.
+    return [s.name for s in specs if s and s.origin and s.submodule_search_locations]
 
 
 def load(graph: Source, target: str = "onnxruntime", provider: str | None = None) -> Runtime:
@@ -85,7 +105,8 @@ def load_onnxruntime(graph: Source, provider: str = CPU, *, optimize: bool = Tru
     def run(feed: Feed) -> list[np.ndarray]:
         return [y for out in session.run(feed) for y in (out if isinstance(out, list) else [out])]
 
-    return Runtime(f"onnxruntime {_onnxruntime().__version__}, {provider}", run, stop=session.stop)
+    name = f"onnxruntime {_onnxruntime().__version__}, {provider}"
+    return Runtime(name, run, stop=session.stop, on_gpu=provider in (CUDA, TENSORRT))
 
 
 class _Session:

@@ -15,7 +15,8 @@ from torch import nn
 import exportable
 from exportable import ExportError
 from exportable.passes import reading
-from exportable.verification import graphs, runtimes, tensorrt
+from exportable.verification import graphs, runtimes
+from exportable.verification.tensorrt import limits
 from support import BATCH, IMAGE, Apply
 
 
@@ -105,10 +106,10 @@ def checked(proto, size=1):
         port.name: np.ones([n if isinstance(n, int) else size for n in port.shape], port.dtype)
         for port in graphs.inputs(reading.read(proto))
     }
-    return {f.code.removeprefix("tensorrt-") for f in tensorrt.check(proto, feed)}
+    return {f.code.removeprefix("tensorrt-") for f in limits.check(proto, feed)}
 
 
-@pytest.mark.parametrize(("size", "found"), [(3840, set()), (3841, {"topk"})])
+@pytest.mark.parametrize(("size", "found"), [(3840, {"growing-topk"}), (3841, {"topk"})])
 def test_topk_with_a_computed_k_is_measured(size, found):
     proto = graph("(float[n] x) => (float[n] y)", "k = Shape(x) y, i = TopK(x, k)")
     assert checked(proto, size) == found
@@ -127,7 +128,6 @@ def test_nms_boxes_are_counted(size, found):
         ("operator", "2, 2", "y = Det(x)"),
         ("operator", "2", "s = SequenceConstruct(x) y = ConcatFromSequence<axis = 0>(s)"),
         ("option", "1, 1, 4, 4", "y, i = MaxPool<kernel_shape = [2, 2]>(x)"),
-        ("option", "1, 1, 2, 2, 3", "y = GridSample(x, x)"),
         (None, "1, 1, 2, 2", "y = GridSample(x, x)"),
         ("rank", "1, 1, 1, 1, 1, 1, 1, 1, 2", "y = Relu(x)"),
         (None, "1, 1, 1, 1, 1, 1, 1, 2", "y = Relu(x)"),

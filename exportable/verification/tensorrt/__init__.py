@@ -1,0 +1,1 @@
+"""Whether a graph suits TensorRT: its documented `limits`, and NVIDIA's own `builder`."""
