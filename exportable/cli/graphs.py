@@ -15,7 +15,7 @@ from exportable.cli.reports import Printing, Progress, check_destinations, run
 from exportable.cli.spec import ModelSpec
 from exportable.cli.terminal import UsageError
 from exportable.cli.values import InputSpec, parse_sizes, split_commas
-from exportable.targets import TARGETS
+from exportable.targets import NAMES, TARGETS
 
 if TYPE_CHECKING:
     from exportable.cli.loading import Job
@@ -36,7 +36,16 @@ _check = functools.partial(option, "Verification")
 
 @dataclasses.dataclass(frozen=True)
 class Checks:
-    target: Annotated[Target, _check(help="Where the graph will run.")] = _DEFAULT_TARGET
+    target: Annotated[
+        Target,
+        _check(
+            metavar="NAME",
+            help=f"Where the graph will run: {', '.join(NAMES)}, or a version: tensorrt-10.3.",
+        ),
+    ] = _DEFAULT_TARGET
+    engine: Annotated[
+        Path | None, _check(metavar="FILE", help="Save TensorRT's engine, if the graph passes.")
+    ] = None
     provider: Annotated[
         str | None, _check(metavar="NAME", help="The onnxruntime execution provider to verify on.")
     ] = None
@@ -65,6 +74,7 @@ class Checks:
         """These options as `exportable.export` and `exportable.verify` take them."""
         given = {
             "target": str(self.target),
+            "engine": self.engine,
             "provider": self.provider,
             "opset_version": self.opset,
             "tolerance": self.tolerance,
@@ -112,9 +122,8 @@ def export(
     """
     stem = re.sub(r"[^\w.-]+", "_", spec.source_and_name()[1])
     path = output or Path(f"{stem}.onnx")
-    check_destinations(
-        spec, {"--output": path, "--report": printing.file, "--keep-refused": keep_refused}
-    )
+    files = {"--output": path, "--report": printing.file, "--keep-refused": keep_refused}
+    check_destinations(spec, files | {"--engine": checks.engine})
 
     def work(job: "Job", progress: Progress) -> "exportable.Report":
         return exportable.export(
@@ -151,7 +160,7 @@ def verify(
     """
     if not graph.is_file():
         raise UsageError(f"{graph}: no such file")
-    check_destinations(spec, {"--report": printing.file}, graph)
+    check_destinations(spec, {"--report": printing.file, "--engine": checks.engine}, graph)
     ports = _graph_inputs(graph)
     if checks.state:
         ports = [port for port in ports if not (port.name or "").startswith("state_")]

@@ -20,10 +20,11 @@ from exportable.diagnosis import verdict
 from exportable.engine.registry import all_patches
 from exportable.engine.session import Options
 from exportable.engine.state import in_eval_mode
-from exportable.exporting import choice, pipeline, staging
+from exportable.exporting import choice, engine_file, pipeline, staging
 from exportable.exporting.state.check import add_calls, explicit_for_graph
 from exportable.exporting.state.wrapper import Explicit
 from exportable.findings import ExportError, Finding
+from exportable.passes import reading
 from exportable.verification import Report, runtimes
 from exportable.verification.audit import Checks
 from exportable.verification.reference import Reference
@@ -48,6 +49,7 @@ def verify(
     examples: Iterable[Any] = (),
     strict: bool = False,
     state: bool = False,
+    engine: str | os.PathLike[str] | None = None,
 ) -> Report:
     """Compare the graph at `path` with the unpatched `model` in eval mode.
 
@@ -57,7 +59,8 @@ def verify(
     example that does not fit, no such provider.
 
     Args:
-        target: Where the graph will run: "onnxruntime", "cpu", "openvino" or "tensorrt".
+        target: Where the graph will run: "onnxruntime", "cpu", "cuda", "openvino", "tensorrt", or
+            a version of that, such as "tensorrt-10.3".
         provider: The execution provider of onnxruntime, such as "cuda". It is an error if it does
             not start.
         dynamic_axes: What the export was given, to report an axis that came out fixed.
@@ -69,9 +72,14 @@ def verify(
         examples: More real inputs, each like `args`, or a dictionary of arguments by name.
         strict: Raise `ExportError` for a wrong graph, and for any warning.
         state: The graph was exported with `state=True`.
+        engine: Where to save TensorRT's engine, if the graph passes.
     """
     model = _bare(model)
     checks = _checks(target, provider, opset_version, tolerance, shapes, on_progress)
+    if engine is not None:
+        data = (Path(path).parent / name for name in reading.external_files(reading.read(path)))
+        engine_file.check(engine, target, [path, *data])
+        checks = dataclasses.replace(checks, keeps_engine=True)
     example = Example(model, args, kwargs)
     others = [example.another(model, given) for given in examples]
     axes = None
@@ -90,11 +98,16 @@ def verify(
                 explicit = explicit_for_graph(model, example, others, Path(path))
             names = explicit.keywords["input_names"]
             call = Call(explicit.model, explicit.example, None, input_names=names)
-        report = verdict.judge(call, Path(path), checks, evidence).report
+        judged = verdict.judge(call, Path(path), checks, evidence)
+        report = judged.report
         if state:
             add_calls(report, explicit, Path(path), checks)
     report.findings += notes
-    return _strictly(report) if strict else report
+    if strict:
+        _strictly(report)
+    if report.ok:
+        engine_file.save(judged.engine, engine)
+    return report
 
 
 def export(
@@ -123,6 +136,7 @@ def export(
     keep_refused: str | os.PathLike[str] | None = None,
     time_limit: float | None = 600,
     state: bool = False,
+    engine: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> Report:
     """Export `model` in eval mode with its patches, verify the graph, and write it to `path`.
@@ -154,6 +168,9 @@ def export(
         staging.check(keep_refused)
         if Path(keep_refused).resolve() == destination.resolve():
             raise ValueError(f"keep_refused must name another file than {destination}")
+    if engine is not None:
+        engine_file.check(engine, target, [destination, keep_refused])
+        checks = dataclasses.replace(checks, keeps_engine=True)
     external_data = bool(options.pop("external_data", False))
     keywords = {"verbose": False, **options, "external_data": external_data}
     keywords |= {"input_names": input_names, "output_names": output_names}
@@ -190,6 +207,7 @@ def export(
                 add_calls(report, explicit, outcome.path, checks)
         if report.ok and not (strict and _has_doubts(report)):
             staging.publish(outcome.path, destination)
+            engine_file.save(outcome.verdict.engine, engine)
             return report
         message = f"{destination} was not written"
         if keep_refused is not None:

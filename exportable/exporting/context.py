@@ -30,7 +30,7 @@ def patched(
     Yields an object that lists the `patches` that ran and the `findings`.
 
     Args:
-        target: Where the graph will run: "onnxruntime", "cpu", "openvino" or "tensorrt".
+        target: Where the graph will run: "onnxruntime", "cpu", "cuda", "openvino" or "tensorrt".
         only: The names of the patches to use. "monai" stands for all that start "monai.".
         skip: The names of patches to leave out.
         strict: Raise `ExportError` in place of each `ExportWarning`.
