@@ -17,7 +17,9 @@ from exportable.ops.detection.boxes import clip_boxes, rescale_boxes, rescale_ke
 from exportable.ops.detection.keypoints import heatmaps_to_keypoints
 from exportable.ops.detection.masks import paste_masks
 from exportable.ops.detection.nms import batched_nms
+from exportable.ops.detection.padded import padded_nms
 from exportable.ops.detection.rois import multiscale_roi_align
+from exportable.ops.detection.sampling import sampled_roi_align
 from exportable.ops.flow.public import cond, for_each, steps
 from exportable.ops.operators.padding import conv_same, pad_same
 from exportable.ops.python import math
@@ -71,6 +73,7 @@ __all__ = [
     "minimum",
     "multiscale_roi_align",
     "pad_same",
+    "padded_nms",
     "padded_window_partition",
     "padded_window_reverse",
     "paste_masks",
@@ -78,6 +81,7 @@ __all__ = [
     "rescale_boxes",
     "rescale_keypoints",
     "roll",
+    "sampled_roi_align",
     "select",
     "shifted_window_mask",
     "size_cache",

@@ -42,9 +42,9 @@ def topk(x: torch.Tensor, k: Size, dim: int = -1) -> tuple[torch.Tensor, torch.T
 
 
 def has_min_size(boxes: torch.Tensor, min_size: float) -> torch.Tensor:
-    """Whether both sides of each box `(N, 4)` reach `min_size`: bool `(N,)`."""
-    wide_enough = boxes[:, 2:] - boxes[:, :2] >= min_size
-    return wide_enough[:, 0] & wide_enough[:, 1]
+    """Whether both sides of each box `(..., 4)` reach `min_size`: bool `(...)`."""
+    wide_enough = boxes[..., 2:] - boxes[..., :2] >= min_size
+    return wide_enough[..., 0] & wide_enough[..., 1]
 
 
 def masks_to_boxes(masks: torch.Tensor) -> torch.Tensor:

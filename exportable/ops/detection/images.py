@@ -59,6 +59,13 @@ def pad_to_batch(images: Sequence[torch.Tensor], multiple: int) -> torch.Tensor:
     return torch.stack(padded)
 
 
+def pad_to_multiple(x: torch.Tensor, multiples: Sequence[int]) -> torch.Tensor:
+    """`x` with zeros at the end of each of its last axes, up to a multiple of that axis's own."""
+    pairs = zip(shape_of(x)[::-1], reversed(multiples), strict=False)
+    amounts = [_round_up(size, n, x.device) - size if n > 1 else 0 for size, n in pairs]
+    return F.pad(x, [n for amount in amounts for n in (0, amount)])
+
+
 def _round_up(size: Size, multiple: int, device: torch.device) -> Size:
     blocks = ceil_div(size, multiple)
     if isinstance(blocks, torch.SymInt):

@@ -13,10 +13,13 @@ import torch
 
 from exportable.capture.computed_sizes import size_from
 from exportable.capture.export_call import sizes_now_vary
-from exportable.capture.sizes import Size, size_tensor
+from exportable.capture.sizes import Size, ceil_div, fixed, size_tensor
+from exportable.ops.detection.iteration import iterated
 
 #: Values within this share of each other are tied. Without it, a flat map is searched everywhere.
 _TIE = 1e-5
+#: The patches that a search of fixed shapes evaluates in one turn.
+_PER_TURN = 4
 _CUBIC = -0.75
 #: Control points from a cubic's values at 0, 1/3, 2/3 and 1.
 _TO_CONTROL_POINTS = (
@@ -34,6 +37,7 @@ class _Axis(NamedTuple):
     scale: torch.Tensor  # (N, 1): cells per pixel
     first: torch.Tensor  # (N, cells + 1): each span's first pixel
     last: torch.Tensor  # (N, cells + 1): before `first` if the span has no pixel
+    longest: int | None  # no span has more pixels
 
 
 def heatmaps_to_keypoints(
@@ -44,29 +48,40 @@ def heatmaps_to_keypoints(
     Returns keypoints `(N, K, 3)`, as `(x, y, 1)` in the image, and their scores `(N, K)`. Of peaks
     that are equally high to five digits, another may be chosen.
     """
+    # One spare box, so that no runtime is asked for the maximum of nothing.
+    heatmaps = torch.cat([heatmaps, heatmaps.new_zeros((1, *heatmaps.shape[1:]))])
+    keypoints, scores = keypoints_in(heatmaps, torch.cat([boxes, boxes.new_zeros((1, 4))]))
+    return keypoints[:-1], scores[:-1]
+
+
+def keypoints_in(
+    heatmaps: torch.Tensor, boxes: torch.Tensor, longest_side: int | None = None
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """`heatmaps_to_keypoints` for at least one box.
+
+    Given the `longest_side` that a box can have, no shape depends on values.
+    """
     dtype = heatmaps.dtype
     working = torch.promote_types(dtype, torch.float32)
-    # One spare box, so that no runtime is asked for the maximum of nothing.
-    heatmaps = torch.cat([heatmaps, heatmaps.new_zeros((1, *heatmaps.shape[1:]))]).to(working)
-    boxes = torch.cat([boxes, boxes.new_zeros((1, 4))]).to(working)
-
+    heatmaps, boxes = heatmaps.to(working), boxes.to(working)
     extents = (boxes[:, 2:] - boxes[:, :2]).clamp(min=1)
     pixels = extents.ceil()
-    down = _axis(heatmaps.shape[2], pixels[:, 1:])
-    across = _axis(heatmaps.shape[3], pixels[:, :1])
-    patches = _promising_patches(heatmaps, down, across)
-    peaks, scores = _peaks(heatmaps, patches, down, across)
+    down = _axis(heatmaps.shape[2], pixels[:, 1:], longest_side)
+    across = _axis(heatmaps.shape[3], pixels[:, :1], longest_side)
+    search = _all_at_once if longest_side is None else _in_turns
+    peaks, scores = search(heatmaps, down, across)
 
     points = (peaks + 0.5) * (extents / pixels)[:, None] + boxes[:, None, :2]
     keypoints = torch.cat([points, torch.ones_like(scores)[:, :, None]], 2)
-    return keypoints[:-1].to(dtype), scores[:-1].to(dtype)
+    return keypoints.to(dtype), scores.to(dtype)
 
 
-def _axis(cells: Size, pixels: torch.Tensor) -> _Axis:
+def _axis(cells: Size, pixels: torch.Tensor, longest_side: int | None) -> _Axis:
     scale = size_tensor(cells, pixels.device).to(pixels.dtype) / pixels
     edges = torch.arange(cells + 2, device=pixels.device).to(pixels.dtype) - 0.5
     starts = torch.minimum((edges / scale - 0.5).ceil().relu(), pixels)
-    return _Axis(cells, scale, starts[:, :-1], starts[:, 1:] - 1)
+    longest = longest_side and ceil_div(longest_side, fixed(cells)) + 1
+    return _Axis(cells, scale, starts[:, :-1], starts[:, 1:] - 1, longest)
 
 
 def _taps(axis: _Axis, spans: torch.Tensor) -> torch.Tensor:
@@ -96,8 +111,10 @@ def _to_control_points(axis: _Axis) -> torch.Tensor:
     return (weights @ placed).transpose(1, 2)
 
 
-def _promising_patches(heatmaps: torch.Tensor, down: _Axis, across: _Axis) -> torch.Tensor:
-    """`(N, K, P)`: every patch that may hold the peak, numbered row by row."""
+def _bounds(
+    heatmaps: torch.Tensor, down: _Axis, across: _Axis
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """`(N, K, patches)`, row by row: what no pixel of a patch exceeds, and its first pixel."""
     count, kinds, height, width = heatmaps.shape
     rows, columns = height + 1, width + 1
     vertical = _to_control_points(down).reshape(count, 1, 4 * rows, height)
@@ -111,13 +128,45 @@ def _promising_patches(heatmaps: torch.Tensor, down: _Axis, across: _Axis) -> to
             bounds = torch.maximum(bounds, points.amax(2))
     empty = (down.last < down.first)[:, :, None] | (across.last < across.first)[:, None]
     empty = empty.reshape(count, 1, rows * columns)
-    bounds = bounds.masked_fill(empty, -torch.inf)
-    reached, best = corners.masked_fill(empty, -torch.inf).max(2, keepdim=True)
+    return bounds.masked_fill(empty, -torch.inf), corners.masked_fill(empty, -torch.inf)
+
+
+def _all_at_once(
+    heatmaps: torch.Tensor, down: _Axis, across: _Axis
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """`_peaks` of every patch that may hold the peak."""
+    bounds, corners = _bounds(heatmaps, down, across)
+    reached, best = corners.max(2, keepdim=True)
     rivals = (bounds > reached + _TIE * reached.abs()).to(bounds.dtype).sum(2)
     sizes_now_vary()
     highest, patches = bounds.topk(size_from(rivals.max().clamp(min=1.0).long(), 1), 2)
     # A small box has fewer patches than that with a pixel in them: repeat its best one.
-    return torch.cat([torch.where(highest > -torch.inf, patches, best), best], 2)
+    patches = torch.cat([torch.where(highest > -torch.inf, patches, best), best], 2)
+    return _peaks(heatmaps, patches, down, across)
+
+
+def _in_turns(
+    heatmaps: torch.Tensor, down: _Axis, across: _Axis
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """`_peaks` of a few patches a turn, until none of the rest is bounded above the best pixel."""
+
+    def turn(
+        bounds: torch.Tensor, peaks: torch.Tensor, scores: torch.Tensor
+    ) -> tuple[list[torch.Tensor], torch.Tensor]:
+        highest, patches = bounds.topk(_PER_TURN, 2)
+        is_left = highest > -torch.inf
+        found, value = _peaks(heatmaps, torch.where(is_left, patches, patches[:, :, :1]), *axes)
+        better = is_left[:, :, 0] & (value > scores)
+        scores = torch.where(better, value, scores)
+        going = (highest[:, :, -1] > scores + _TIE * scores.abs()).float().max() > 0.5
+        bounds = bounds.scatter(2, patches, torch.full_like(highest, -torch.inf))
+        return [bounds, torch.where(better[:, :, None], found, peaks), scores], going
+
+    axes = down, across
+    bounds = _bounds(heatmaps, *axes)[0]
+    start = [bounds, torch.zeros_like(bounds[:, :, :2]), torch.full_like(bounds[:, :, 0], -torch.inf)]
+    _, peaks, scores = iterated(turn, start, ceil_div(fixed(bounds.shape[2]), _PER_TURN))
+    return peaks, scores
 
 
 def _peaks(
@@ -150,7 +199,7 @@ def _samples(axis: _Axis, spans: torch.Tensor) -> tuple[torch.Tensor, torch.Tens
 
     `S` is what the longest span needs. Shorter ones repeat their last pixel.
     """
-    longest = size_from((axis.last - axis.first).max().long() + 1, 1)
+    longest = axis.longest or size_from((axis.last - axis.first).max().long() + 1, 1)
     first, last = (ends.gather(1, spans)[:, :, None] for ends in (axis.first, axis.last))
     pixels = torch.minimum(first + torch.arange(longest, device=spans.device).to(first.dtype), last)
     spans = spans.to(pixels.dtype)

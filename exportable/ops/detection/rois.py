@@ -28,12 +28,19 @@ def multiscale_roi_align(
     if len(features) != len(scales) or not scales:
         raise ValueError(f"got {len(features)} feature maps and {len(scales)} scales")
     rois = to_rois(boxes)
-    sides = (rois[:, 3:] - rois[:, 1:3]).to(torch.promote_types(rois.dtype, torch.float32))
+    levels = pyramid_levels(rois[:, 1:], scales, canonical_scale, canonical_level)
+    return roi_align_by_level(features, rois, levels, scales, output_size, sampling_ratio)
+
+
+def pyramid_levels(
+    boxes: torch.Tensor, scales: Sequence[float], canonical_scale: int, canonical_level: int
+) -> torch.Tensor:
+    """For each box `(N, 4)`, the position in `scales` of the level that suits its size."""
+    sides = (boxes[:, 2:] - boxes[:, :2]).to(torch.promote_types(boxes.dtype, torch.float32))
     side = (sides[:, 0] * sides[:, 1]).sqrt()
     finest, coarsest = (round(-math.log2(scale)) for scale in (scales[0], scales[-1]))
     levels = (canonical_level + torch.log2(side / canonical_scale) + 1e-6).floor()
-    levels = levels.clamp(finest, coarsest).long() - finest
-    return roi_align_by_level(features, rois, levels, scales, output_size, sampling_ratio)
+    return levels.clamp(finest, coarsest).long() - finest
 
 
 def roi_align_by_level(
