@@ -90,6 +90,15 @@ EXPLANATIONS = {
         "The detector found nothing, so boxes, masks and keypoints were not compared. Use trained"
         " weights and a picture that shows objects."
     ),
+    "no-fixed-form": (
+        "fixed_outputs=True takes a model with one detector, whose own parts are the library's. A"
+        " wrapper may prepare the images, and pick or rescale the results, but not filter them."
+    ),
+    "candidates-capped": (
+        "A graph with fixed outputs gives NMS only the best nms_candidates boxes of an image. They"
+        " ran out before the output was full, so detections of lower score may be missing. The"
+        " graph's output capped says when that happens."
+    ),
     "noisy-output": (
         "The model's own float32 error is a large part of this output, so a match proves little."
     ),

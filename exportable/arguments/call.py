@@ -11,6 +11,7 @@ from exportable.arguments import dynamic, labels, trees
 from exportable.arguments.dynamic import Axis
 from exportable.arguments.example import Example, copied, names_for, parameters
 from exportable.arguments.flat import Flat
+from exportable.arguments.padding import Padding
 from exportable.arguments.space import Space
 from exportable.capture.export_call import ExportCall
 from exportable.torch_internals import tree_map, uncompiled
@@ -50,6 +51,8 @@ class Call:
     is_wrapped: bool = False
     #: Further examples of the same call.
     others: Sequence[Example] = ()
+    #: Set if the graph has fixed outputs in place of the model's own.
+    padding: Padding | None = None
 
     def export_call(self, dynamo: bool, target: str) -> ExportCall:
         """What patches may know of this call."""
@@ -104,7 +107,7 @@ class Call:
             keywords |= {"dynamic_axes": None, "dynamic_shapes": wrapped if self.axes else None}
         keywords["input_names"] = self.input_names
         if self.is_wrapped:
-            return Spelling(Flat(self.model, self.example), (tensors,), keywords)
+            return Spelling(Flat(self.model, self.example, self.padding), (tensors,), keywords)
         return Spelling(self.model, tensors, keywords)
 
     def omitted(self) -> frozenset[str]:

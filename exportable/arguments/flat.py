@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from exportable.arguments.example import Example, copied
+from exportable.arguments.padding import Padding
 from exportable.arguments.trees import tensor_leaves
 
 
@@ -21,7 +22,7 @@ class Flat(nn.Module):
     Neither opens an object of the user's.
     """
 
-    def __init__(self, model: nn.Module, example: Example) -> None:
+    def __init__(self, model: nn.Module, example: Example, padding: Padding | None = None) -> None:
         super().__init__()
         self.model = model
         self.training = model.training
@@ -32,8 +33,9 @@ class Flat(nn.Module):
             return example.call([given.get(i, value) for i, value in enumerate(copied(others))])
 
         self.rebuild = rebuild
+        self.padded = padding and padding.run
 
     # One argument, since dynamo in torch 2.9 loses track of `*tensors` with dynamic sizes.
     def forward(self, tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         args, kwargs = self.rebuild(tensors)
-        return flattened(self.model(*args, **kwargs))
+        return flattened(self.padded(args, kwargs) if self.padded else self.model(*args, **kwargs))

@@ -36,7 +36,7 @@ def retrace(call: Call, options: Options, values: Sequence[Any]) -> Watch:
         session.open(),
         session.tracing(call.export_call(False, options.target), watch.start),
     ):
-        trace_only(Flat(call.model, call.example), (tensors,))
+        trace_only(Flat(call.model, call.example, call.padding), (tensors,))
     return watch
 
 

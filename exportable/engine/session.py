@@ -47,6 +47,8 @@ class Options:
     unfixed: frozenset[FunctionType] = frozenset()
     #: If set, branches and loops go into the graph, and this is told what becomes of each.
     flow: Record | None = None
+    #: If set, a detector gets fixed outputs, and its NMS looks at so many boxes.
+    candidates: int | None = None
 
     @classmethod
     def checked(

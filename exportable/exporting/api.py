@@ -21,6 +21,7 @@ from exportable.engine.registry import all_patches
 from exportable.engine.session import Options
 from exportable.engine.state import in_eval_mode
 from exportable.exporting import choice, engine_file, pipeline, staging
+from exportable.exporting.fixed_outputs import candidates_for, padding_of_graph, read_call
 from exportable.exporting.state.check import add_calls, explicit_for_graph
 from exportable.exporting.state.wrapper import Explicit
 from exportable.findings import ExportError, Finding
@@ -50,6 +51,7 @@ def verify(
     strict: bool = False,
     state: bool = False,
     engine: str | os.PathLike[str] | None = None,
+    fixed_outputs: bool | None = None,
 ) -> Report:
     """Compare the graph at `path` with the unpatched `model` in eval mode.
 
@@ -73,6 +75,8 @@ def verify(
         strict: Raise `ExportError` for a wrong graph, and for any warning.
         state: The graph was exported with `state=True`.
         engine: Where to save TensorRT's engine, if the graph passes.
+        fixed_outputs: Whether it was exported with `fixed_outputs=True`. By default, its outputs
+            tell.
     """
     model = _bare(model)
     checks = _checks(target, provider, opset_version, tolerance, shapes, on_progress)
@@ -92,7 +96,9 @@ def verify(
     evidence = verdict.Evidence(Options(own, target, source_fixes=False))
     notes = _make_lazy_weights(model, example)
     with in_eval_mode(model):
-        call = Call(model, example, axes or None, others=others)
+        with _blaming_the_model():
+            padding = padding_of_graph(model, example, Path(path), fixed_outputs)
+        call = Call(model, example, axes or None, others=others, padding=padding)
         if state:
             with _blaming_the_model():
                 explicit = explicit_for_graph(model, example, others, Path(path))
@@ -137,6 +143,8 @@ def export(
     time_limit: float | None = 600,
     state: bool = False,
     engine: str | os.PathLike[str] | None = None,
+    fixed_outputs: bool = False,
+    nms_candidates: int | None = None,
     **options: Any,
 ) -> Report:
     """Export `model` in eval mode with its patches, verify the graph, and write it to `path`.
@@ -161,6 +169,9 @@ def export(
     model, destination = _bare(model), Path(path)
     checks = _checks(target, provider, opset_version, tolerance, shapes, on_progress)
     patches = Options.checked(target, only, skip, bind, source_fixes)
+    candidates = candidates_for(fixed_outputs, nms_candidates)
+    if candidates and state:
+        raise ValueError("fixed_outputs=True and state=True can't be combined")
     chosen = choice.named(dynamo, options)
     if time_limit is not None and not 0 < time_limit < math.inf:
         raise ValueError(f"time_limit must be a positive number of seconds, not {time_limit}")
@@ -187,7 +198,11 @@ def export(
                 with _blaming_the_model():
                     explicit = Explicit(model, example, others, keywords)
                 model, example, keywords = explicit.model, explicit.example, explicit.keywords
-            call = read_ours(model, example, others, _output(model, example), keywords)
+            output = _output(model, example)
+            if candidates:
+                call = read_call(model, example, others, keywords, candidates)
+            else:
+                call = read_ours(model, example, others, output, keywords)
             job = pipeline.Job(call, bool(chosen), checks, new_path, external_data)
             if chosen is None:
                 outcome = choice.run(dataclasses.replace(job, seconds=time_limit), patches)

@@ -13,7 +13,7 @@ from exportable.engine.applied import Ledger
 from exportable.engine.routing import HANDLERS, original, thread
 from exportable.engine.session import Options
 from exportable.engine.trampoline import hold, redirected
-from exportable.exporting import pipeline, staging
+from exportable.exporting import fixed_outputs, pipeline, staging
 from exportable.exporting.capturing import stock_export
 from exportable.findings import Finding
 from exportable.verification.audit import Checks
@@ -55,6 +55,9 @@ def _export(model: Any, args: Any, f: Any, **keywords: Any) -> Any:
     checks = _checks(call, dynamo, ledger)
     for finding in pipeline.make_lazy_weights(call.model, call.example):
         ledger.add(finding)
+    if options.candidates is not None:
+        own = keywords | {"kwargs": None}
+        call = fixed_outputs.read_call(call.model, call.example, (), own, options.candidates)
     ledger.tell()
     is_stream = not staging.is_replaceable(f)
     with staging.staged(f) as new_path:

@@ -17,6 +17,7 @@ from exportable.targets import TARGETS
 from exportable.verification import claims, graphs, inspection, provenance
 from exportable.verification.cost import Cost
 from exportable.verification.judge import Judge
+from exportable.verification.padding import ragged_nodes
 from exportable.verification.report import Report, Trial
 from exportable.verification.tensorrt import limits
 from exportable.verification.tensorrt.stages import Stages
@@ -77,6 +78,8 @@ class Audit:
             self.report.findings += inspection.inspect_graph(
                 model, call.model, checks.opset_version
             )
+        if call.padding is not None:
+            self.report.findings += ragged_nodes(model)
         self._stated = claims.read(model)
         #: The failed trial that is the easiest to look into, with its inputs.
         self.failure: Trial | None = None
@@ -101,6 +104,7 @@ class Audit:
                 tolerance=checks.tolerance,
                 input_names=call.input_names,
                 loaded=self._loaded,
+                padding=call.padding,
             )
         except graphs.UnusableGraph:
             if self._target.builds_engine:

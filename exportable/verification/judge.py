@@ -12,6 +12,7 @@ import onnx_ir as ir
 import torch
 
 from exportable.arguments.example import Example, values_in
+from exportable.arguments.padding import Padding
 from exportable.arguments.trees import Leaf
 from exportable.capture.sites import is_from_model
 from exportable.findings import Finding, Severity
@@ -23,6 +24,7 @@ from exportable.verification.compare import Comparison
 from exportable.verification.excuses import Excuses
 from exportable.verification.flaws import torch_flaw
 from exportable.verification.masks import is_uniform
+from exportable.verification.padding import capped_finding, unpadded
 from exportable.verification.plan import Plan
 from exportable.verification.reference import Reference, flattened, type_names
 from exportable.verification.report import SEED, Status, Trial
@@ -69,6 +71,7 @@ class Judge:
         tolerance: float | None = None,
         input_names: Sequence[str] | None = None,
         loaded: ir.Model | None = None,
+        padding: Padding | None = None,
     ) -> None:
         self.tolerance = numbers.TOLERANCE if tolerance is None else tolerance
         self.example = Example(model, args, kwargs)
@@ -84,6 +87,9 @@ class Judge:
         self._types: list[str | None] = []
         self._calls = 0
         self._detects = False
+        self._padding = padding
+        #: The labels of the trials in which a graph with fixed outputs ran out of candidates.
+        self._capped: list[str] = []
         self._floors: list[float] = []
         tensors = {i: self.example.values[i] for i in self.example.tensors}
         self._sources = {
@@ -158,6 +164,8 @@ class Judge:
         except Exception:  # the example's trial says so
             return []
         findings = [*interface.misnamed_inputs(self.binding)]
+        if capped := [t.label for t in trials if t.status == "ok" and t.label in self._capped]:
+            findings.append(capped_finding(capped))
         pairs = list(zip(expected, self._types, strict=True))
         if len(pairs) != len(self._outputs):  # the graph may have no outputs for Python's numbers
             pairs = [pair for pair in pairs if pair[1]]
@@ -313,6 +321,11 @@ class Judge:
         label: str = "",
     ) -> tuple[Comparison, str | None]:
         """The comparison and its fault, for the trial with that label."""
+        if self._padding is not None:
+            expected, got, capped, fault = unpadded(self._padding, expected, got, self.tolerance)
+            self._capped += [label] * capped
+            if fault:
+                return Comparison(expected, got, self.tolerance), fault
         comparison = Comparison(expected, got, self.tolerance)
         self._detects |= bool(comparison.rows)
         fault = comparison.fault()

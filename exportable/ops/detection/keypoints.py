@@ -164,7 +164,11 @@ def _in_turns(
 
     axes = down, across
     bounds = _bounds(heatmaps, *axes)[0]
-    start = [bounds, torch.zeros_like(bounds[:, :, :2]), torch.full_like(bounds[:, :, 0], -torch.inf)]
+    start = [
+        bounds,
+        torch.zeros_like(bounds[:, :, :2]),
+        torch.full_like(bounds[:, :, 0], -torch.inf),
+    ]
     _, peaks, scores = iterated(turn, start, ceil_div(fixed(bounds.shape[2]), _PER_TURN))
     return peaks, scores
 

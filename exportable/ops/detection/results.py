@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from exportable.capture.sizes import Size, size_tensor
+from exportable.capture.sizes import Size, example_value, size_tensor
 
 
 class Padded(NamedTuple):
@@ -14,6 +14,17 @@ class Padded(NamedTuple):
     #: For each image: how many rows are detections, and whether NMS ran out of candidates.
     count: torch.Tensor
     capped: torch.Tensor
+    #: Each image's `(height, width)`, if they differ. Masks are then as large as the largest.
+    sizes: Sequence[Sequence[Size]] = ()
+
+    def by_image(self) -> list[dict[str, torch.Tensor]]:
+        """As the detector returns them, but padded. That fixes the number of images."""
+        count = example_value(self.count.shape[0]) or 0
+        found = [{key: x[image] for key, x in self.columns.items()} for image in range(count)]
+        for own, (height, width) in zip(found, self.sizes, strict=False):
+            if "masks" in own:
+                own["masks"] = own["masks"].narrow(2, 0, height).narrow(3, 0, width)
+        return found
 
 
 def zeroed(x: torch.Tensor, count: torch.Tensor) -> torch.Tensor:

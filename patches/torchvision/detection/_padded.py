@@ -57,7 +57,13 @@ def objection(detector: Any) -> str | None:
     return None
 
 
-def detect(detector: Any, images: Images, candidates: int) -> Padded:
+def limit(detector: Any) -> int:
+    """The most detections that an image can have."""
+    return int((detector.roi_heads if _has_two_stages(detector) else detector).detections_per_img)
+
+
+def detect(candidates: int, detector: Any, images: Images, targets: Any = None) -> Padded:
+    """`detector.forward(images)`, which in eval mode makes no use of `targets` either."""
     batch = _Batch(detector.transform, images)
     features = detector.backbone(batch.tensors)
     features = {"0": features} if isinstance(features, torch.Tensor) else features
@@ -65,16 +71,15 @@ def detect(detector: Any, images: Images, candidates: int) -> Padded:
     found = stages(detector, batch, features, candidates)
     columns = found.columns
     ratios = batch.ratios()
-    columns["boxes"] = boxes = (columns["boxes"] * torch.cat([ratios, ratios], 1)[:, None]).to(
-        columns["boxes"].dtype
-    )
+    boxes = columns["boxes"] * torch.cat([ratios, ratios], 1)[:, None]
+    columns["boxes"] = boxes = boxes.to(columns["boxes"].dtype)
     if "keypoints" in columns:
         scale = torch.cat([ratios, torch.ones_like(ratios[:, :1])], 1)
         columns["keypoints"] = columns["keypoints"] * scale[:, None, None]
     columns |= {key: zeroed(x, found.count) for key, x in columns.items()}
     if "masks" in columns:
         columns["masks"] = _pasted(columns["masks"], boxes, batch.originals)
-    return found
+    return found._replace(sizes=batch.originals if len(batch.originals) > 1 else ())
 
 
 def _has_two_stages(detector: Any) -> bool:
