@@ -69,6 +69,13 @@ class Checks:
         bool,
         _check("--state", help="What the model keeps between calls is input and output."),
     ] = False
+    fixed_outputs: Annotated[
+        bool | None,
+        _check(
+            "--fixed-outputs/--no-fixed-outputs",
+            help="A detector takes a batch, and gives padded outputs and a count for each image.",
+        ),
+    ] = None
 
     def keywords(self) -> dict[str, Any]:
         """These options as `exportable.export` and `exportable.verify` take them."""
@@ -80,6 +87,7 @@ class Checks:
             "tolerance": self.tolerance,
             "strict": self.strict,
             "state": self.state,
+            "fixed_outputs": self.fixed_outputs,
             "shapes": [parse_sizes(text) for text in self.shapes or ()] or None,
         }
         return {key: value for key, value in given.items() if value is not None}
@@ -112,6 +120,12 @@ def export(
     source_fixes: Annotated[
         bool, _export(help="Apply the safe fixes to the model's code, in memory.")
     ] = True,
+    nms_candidates: Annotated[
+        int | None,
+        _export(
+            min=1, metavar="N", help="With --fixed-outputs, the boxes that NMS looks at: 2000."
+        ),
+    ] = None,
     *,
     checks: Checks,
     printing: Printing,
@@ -140,11 +154,12 @@ def export(
             keep_refused=keep_refused,
             time_limit=time_limit,
             source_fixes=source_fixes,
+            nms_candidates=nms_candidates,
             on_progress=progress,
             **checks.keywords(),
         )
 
-    run(spec, path, work, printing)
+    run(spec, path, work, printing, as_batch=bool(checks.fixed_outputs))
 
 
 def verify(
@@ -188,7 +203,7 @@ def verify(
             **checks.keywords(),
         )
 
-    run(spec, graph, work, printing, example)
+    run(spec, graph, work, printing, example, as_batch=[len(p.shape) for p in ports] == [4])
 
 
 def _graph_inputs(graph: Path) -> list[InputSpec]:

@@ -55,8 +55,11 @@ def summarize(inputs: dict[str, torch.Tensor]) -> str:
     return ", ".join(f"{k}={'x'.join(map(str, x.shape)) or 'scalar'}" for k, x in inputs.items())
 
 
-def load(spec: ModelSpec, fallback: Sequence[InputSpec] = ()) -> Job:
-    """`fallback` is the example if `spec` gives none. It comes before the model's own default."""
+def load(spec: ModelSpec, fallback: Sequence[InputSpec] = (), as_batch: bool = False) -> Job:
+    """`fallback` is the example if `spec` gives none. It comes before the model's own default.
+
+    With `as_batch`, a detector's only input is one tensor of images, and not a list.
+    """
     source, name = spec.source_and_name()
     args, kwargs = parse_arguments(spec.arguments, "--arg")
     stray, constants = parse_arguments(spec.forward_arguments, "--forward-arg")
@@ -88,8 +91,9 @@ def load(spec: ModelSpec, fallback: Sequence[InputSpec] = ()) -> Job:
     floats = (p for p in model.parameters() if p.is_floating_point())
     like = next(floats, torch.empty(0))
     generator = torch.Generator().manual_seed(spec.seed)
+    as_batch = as_batch and is_detector and len(wanted) == 1 and not spec.outputs
     if is_detector:
-        slots, inputs = _detector_inputs(wanted, like, generator)
+        slots, inputs = _detector_inputs(wanted, like, generator, as_batch)
         given = list(inputs)
     else:
         slots, names = _assign(model, [item.name for item in wanted], constants)
@@ -105,11 +109,13 @@ def load(spec: ModelSpec, fallback: Sequence[InputSpec] = ()) -> Job:
     is_plain = is_detector or slots == [(i,) for i in range(len(slots))]
     if constants or spec.outputs or not is_plain:
         model, call = Adapter(model, slots, constants, spec.outputs or ()), tuple(inputs.values())
-    axes = _dynamic_axes(spec.dynamic, inputs, is_detector)
+    texts = spec.dynamic or (["batch,height,width"] if as_batch else None)
+    axes = _dynamic_axes(texts, inputs, is_detector and not as_batch)
     more = []
     for items in _further_examples(spec.examples or (), given):
         if is_detector:
-            tensors = list(_detector_inputs(list(items.values()), like, generator)[1].values())
+            images = _detector_inputs(list(items.values()), like, generator, as_batch)[1]
+            tensors = list(images.values())
         else:
             tensors = [make_example(item, like, generator) for item in items.values()]
         others = {id(inputs[name]): tensor for name, tensor in zip(items, tensors, strict=False)}
@@ -140,12 +146,14 @@ def _is_detector(model: nn.Module) -> bool:
 
 
 def _detector_inputs(
-    wanted: Sequence[InputSpec], like: torch.Tensor, generator: torch.Generator
+    wanted: Sequence[InputSpec], like: torch.Tensor, generator: torch.Generator, as_batch: bool
 ) -> tuple[list[Slot], dict[str, torch.Tensor]]:
     images: list[tuple[str | None, torch.Tensor]] = []
     for item in wanted:
         item = dataclasses.replace(item, bounds=item.bounds or (0, 1))
         tensor = make_example(item, like, generator)
+        if as_batch:
+            return [(0,)], {item.name or "images": tensor[None] if tensor.ndim == 3 else tensor}
         batch = [image.clone() for image in tensor] if tensor.ndim == 4 else [tensor]
         for i, image in enumerate(batch):
             images += [(f"{item.name}{i}" if item.name and len(batch) > 1 else item.name, image)]
@@ -166,7 +174,8 @@ def _dynamic_axes(
     if any(0 in of_input for of_input in axes.values()):
         raise UsageError(
             "a detector takes a list of 3xHxW images, so it has no batch axis. Give one --input"
-            " for each image, and --dynamic height,width"
+            " for each image, and --dynamic height,width. Or use --fixed-outputs, with one --input"
+            " and no --select-output"
         )
     if len(axes) > 1:  # The images of a list need not be of one size.
         words = {1: "height", 2: "width"}

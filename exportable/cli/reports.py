@@ -70,13 +70,14 @@ def run(
     work: Callable[["Job", Progress], "exportable.Report"],
     printing: Printing,
     example: Sequence[InputSpec] = (),
+    as_batch: bool = False,
 ) -> NoReturn:
-    """`example` stands in for --input."""
+    """`example` stands in for --input. For `as_batch`, see `load`."""
     with terminal.steps(printing.quiet) as progress, _stdout_reserved(printing.verbose):
         progress(f"loading {spec.model}")
         from exportable.cli.loading import load
 
-        job = load(spec, example)
+        job = load(spec, example, as_batch)
         for note in job.notes:
             terminal.tell("note", note)
         try:
