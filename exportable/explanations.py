@@ -14,6 +14,15 @@ EXPLANATIONS = {
         "A branch or a loop of Python's has become an If or a Loop in the graph, because the"
         " graph was not right without it. Nothing needs doing."
     ),
+    "cpu-node": (
+        "A GPU provider of onnxruntime has no kernel for a node, so the CPU runs it, and its inputs"
+        " and outputs are copied there and back. Arithmetic on sizes belongs on the CPU, and is not"
+        " listed."
+    ),
+    "cuda-scope": (
+        "The graph is for the CUDA provider, and the trials ran on the CPU. They show that the"
+        " graph is right, but not what the GPU's kernels make of it."
+    ),
     "empty-output": (
         "The model's outputs were empty in a trial, so a match proves little. Use an example that"
         " gives some."

@@ -15,6 +15,8 @@ class Target:
     providers: tuple[str, ...] = ()
     #: Whether only onnxruntime's CPU provider runs it, so that forms which help nothing else pay.
     cpu_only: bool = False
+    #: Whether it is meant for onnxruntime's CUDA provider, so that trials on the CPU say less.
+    gpu_only: bool = False
     #: Whether the graph is compiled to a TensorRT engine. Its limits are then checked, and forms
     #: that hinder that compiler (If, ScatterND, computed pads, InstanceNormalization) are avoided.
     builds_engine: bool = False
@@ -35,7 +37,8 @@ class Target:
         return operator not in self.lacks
 
 
-_NOT_ON_A_GPU = frozenset({"AffineGrid", "Col2Im", "DFT", "MaxRoiPool", "STFT"})
+#: The CUDA provider has no kernel for these, and TensorRT has none or only some forms.
+NOT_ON_A_GPU = frozenset({"AffineGrid", "Col2Im", "DFT", "MaxRoiPool", "STFT"})
 
 TARGETS = {
     target.name: target
@@ -45,7 +48,8 @@ TARGETS = {
         Target(
             "cuda",
             providers=("CUDAExecutionProvider",),
-            lacks=_NOT_ON_A_GPU,
+            gpu_only=True,
+            lacks=NOT_ON_A_GPU,
             fuses_attention=True,
         ),
         Target(
@@ -62,7 +66,7 @@ TARGETS = {
             float64=False,
             microsoft_operators=False,
             antialias=False,
-            lacks=_NOT_ON_A_GPU,
+            lacks=NOT_ON_A_GPU,
         ),
     )
 }

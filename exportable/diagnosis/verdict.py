@@ -7,6 +7,8 @@ import math
 import time
 from collections.abc import Iterator
 
+import onnx_ir as ir
+
 from exportable.arguments.call import Call
 from exportable.arguments.example import values_in
 from exportable.arguments.space import Place
@@ -104,7 +106,7 @@ class _Judging:
         for trial in audit.record(itertools.chain(self._trials(), self._other_ways())):
             if trial.failed and (self._quick or audit.judge.overrun):
                 break
-        audit.finish()
+        audit.finish(self._line_of)
         report.findings = [self._with_line(finding) for finding in report.findings]
         binding = audit.judge.binding
         verdict = Verdict(
@@ -166,6 +168,11 @@ class _Judging:
 
     def _at_node(self, finding: Finding) -> Finding:
         return at_node(finding, self._audit.graph, self._call.model, self._evidence.watch)
+
+    def _line_of(self, node: ir.Node) -> tuple[str | None, int | None]:
+        watch = self._evidence.watch
+        site = watch and watch.site_of_value(node.outputs[0].name or "")
+        return (site.file, site.line) if site else reading.line_of(node)
 
     def _with_line(self, finding: Finding) -> Finding:
         """`finding` at the line that made the node, or fixed the axis, of which it speaks."""

@@ -7,6 +7,8 @@ import math
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
+import torch
+
 from exportable.arguments import dynamic
 from exportable.arguments.call import Call
 from exportable.arguments.labels import Range
@@ -14,7 +16,7 @@ from exportable.arguments.space import Place, Sizes
 from exportable.findings import ExportError, Finding, Severity
 from exportable.passes import reading
 from exportable.targets import TARGETS
-from exportable.verification import claims, graphs, inspection, provenance
+from exportable.verification import claims, graphs, inspection, placement, provenance
 from exportable.verification.cost import Cost
 from exportable.verification.judge import Judge
 from exportable.verification.padding import ragged_nodes
@@ -118,9 +120,10 @@ class Audit:
         report.findings += self._declare(apart)
         self._extra = [judge.binding.resolve(sizes) for sizes in checks.shapes]
         for reason in judge.runtime.passed_over:
-            report.findings.append(
-                Finding("provider", f"{reason}; the trials ran in {report.runtime}")
-            )
+            # A machine on which torch sees no GPU either may well have none.
+            severity: Severity = "warning" if torch.cuda.is_available() else "note"
+            message = f"{reason}; the trials ran in {report.runtime}"
+            report.findings.append(Finding("provider", message, severity=severity))
 
     def _declare(self, apart: Collection[Place]) -> Iterator[Finding]:
         """Keep the trials within the sizes claimed, and report axes that came out fixed."""
@@ -244,8 +247,8 @@ class Audit:
         is_spatial = all(dim >= (1 if values[leaf].ndim > 3 else 2) for leaf, dim in places)
         return is_spatial and name not in space.declared
 
-    def finish(self) -> None:
-        """Add what only all the trials together can say."""
+    def finish(self, line_of: placement.LineOf = reading.line_of) -> None:
+        """Add what only all the trials together can say. `line_of` tells where a node was made."""
         report = self.report
         report.claim = self.judge.binding.space.claim()
         report.findings += self.judge.findings(report.trials)
@@ -261,6 +264,7 @@ class Audit:
             report.findings += [doubt for doubt in doubts if doubt.code not in explained]
         if self._target.builds_engine:
             Stages(self).run()
+        report.findings += placement.findings(self.graph, self.judge.runtime, self._target, line_of)
 
 
 def _rank(trial: Trial) -> tuple[int, int]:

@@ -1,8 +1,10 @@
 """Running a graph in onnxruntime or OpenVINO, in full precision and with telemetry off."""
 
+import contextlib
 import functools
 import importlib
 import importlib.util
+import io
 import math
 import os
 import re
@@ -31,6 +33,10 @@ BUILDER_VARIABLE, _BUILDERS = "EXPORTABLE_TENSORRT", ("tensorrt", "tensorrt_rtx"
 INSTALL_BUILDER = (
     'run pip install ".[tensorrt-rtx]" in the clone of exportable, or pip install tensorrt'
 )
+_NEEDS = {
+    CUDA: '. With a CPU build of torch, pip install "onnxruntime-gpu[cuda,cudnn]" brings CUDA',
+    TENSORRT: ". The extra gpu has the provider, but not TensorRT's own libraries",
+}
 
 
 class Runtime(NamedTuple):
@@ -43,6 +49,8 @@ class Runtime(NamedTuple):
     #: Ends a run that is under way in another thread.
     stop: Callable[[], Any] = lambda: None
     on_gpu: bool = False
+    #: The name and operator of each node that a GPU provider left to the CPU. None if not known.
+    on_cpu: tuple[tuple[str, str], ...] | None = ()
 
     def bounded(self, feed: Feed, model_seconds: float) -> list[np.ndarray]:
         """`run`, which Ctrl-C can end. Raises `Overrun` if it takes far longer than the model."""
@@ -106,7 +114,9 @@ def load_onnxruntime(graph: Source, provider: str = CPU, *, optimize: bool = Tru
         return [y for out in session.run(feed) for y in (out if isinstance(out, list) else [out])]
 
     name = f"onnxruntime {_onnxruntime().__version__}, {provider}"
-    return Runtime(name, run, stop=session.stop, on_gpu=provider in (CUDA, TENSORRT))
+    on_gpu = provider in (CUDA, TENSORRT)
+    on_cpu = session.on_cpu() if on_gpu else ()
+    return Runtime(name, run, stop=session.stop, on_gpu=on_gpu, on_cpu=on_cpu)
 
 
 class _Session:
@@ -149,6 +159,12 @@ class _Session:
     def stop(self) -> None:
         self._options.terminate = True
 
+    def on_cpu(self) -> tuple[tuple[str, str], ...] | None:
+        if not hasattr(self._session, "get_provider_graph_assignment_info"):  # an old onnxruntime
+            return None
+        parts = self._session.get_provider_graph_assignment_info()
+        return tuple((n.name, n.op_type) for p in parts if p.ep_name == CPU for n in p.get_nodes())
+
 
 def _session(graph: Source, provider: str, *, optimize: bool) -> Any:
     ort = _onnxruntime()
@@ -161,20 +177,26 @@ def _session(graph: Source, provider: str, *, optimize: bool) -> Any:
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if provider in (CUDA, TENSORRT):
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        if torch.version.cuda is None:  # else torch has loaded CUDA's libraries
+            with contextlib.redirect_stdout(io.StringIO()):
+                ort.preload_dlls()
     chain = [TENSORRT, CUDA] if provider == TENSORRT else [provider]
     providers = [(name, {"use_tf32": "0"} if name == CUDA else {}) for name in chain]
     try:
         session = ort.InferenceSession(_content(graph), options, providers, enable_fallback=False)
     except Exception as error:
         if provider != CPU and not _starts(ort, providers):
-            raise ExportError(f"{provider} did not start: {brief(error)}") from error
+            message = f"{provider} did not start: {brief(error).rstrip('.')}"
+            raise ExportError(message + _NEEDS.get(provider, "")) from error
         message = f"onnxruntime cannot load the graph: {brief(error)}"
         raise UnusableGraph.because("load-error", message) from error
     session.disable_fallback()
     if (actual := session.get_providers()[0]) != provider:
         raise ExportError(
             f"{provider} did not start, and onnxruntime fell back to {actual}: "
-            "check the driver and the libraries that the provider needs"
+            f"check the driver and the libraries that the provider needs{_NEEDS.get(provider, '')}"
         )
     return session
 
@@ -212,15 +234,15 @@ def _providers(target: str, provider: str | None) -> list[str]:
     """The providers to try, in order."""
     available = _onnxruntime().get_available_providers()
     if provider is None:
-        wanted = TARGETS[target].providers
-        return [*(p for p in wanted if p in available and torch.cuda.is_available()), CPU]
+        return [*(p for p in TARGETS[target].providers if p in available), CPU]
     spellings = (provider.lower(), f"{provider.lower()}executionprovider")
     if TARGETS[target].cpu_only and CPU.lower() not in spellings:
         raise ValueError(f"target cpu runs on {CPU}: use target onnxruntime for {provider}")
     if not (matches := [name for name in available if name.lower() in spellings]):
         raise ExportError(
             f"this onnxruntime has no provider {provider}, only {', '.join(available)}. "
-            'CUDA and TensorRT come with pip install ".[gpu]" in the clone of exportable'
+            'The CUDA provider comes with pip install ".[gpu]" in the clone of exportable. '
+            "TensorRT's provider also needs TensorRT's own libraries, which that does not install"
         )
     return matches
 

@@ -3,6 +3,7 @@
 import inspect
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -15,7 +16,7 @@ from torch import nn
 import exportable
 from exportable import ExportError
 from exportable.passes import reading
-from exportable.verification import graphs, runtimes
+from exportable.verification import audit, graphs, runtimes
 from exportable.verification.tensorrt import limits
 from support import BATCH, IMAGE, Apply
 
@@ -68,8 +69,13 @@ def test_a_silent_fall_back_to_the_cpu_is_an_error(stock, monkeypatch):
         exportable.verify(model, path, x, provider="cuda")
     with pytest.raises(ValueError, match="target cpu"):
         exportable.verify(model, path, x, provider="cuda", target="cpu")
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    assert "fell back" in runtimes.load(path).passed_over[0]
+    for has_gpu, severity in ((False, "note"), (True, "warning")):
+        with monkeypatch.context() as context:
+            context.setattr(audit, "torch", mock.Mock(**{"cuda.is_available": lambda: has_gpu}))  # noqa: B023
+            [found] = [
+                f for f in exportable.verify(model, path, x).findings if f.code == "provider"
+            ]
+        assert "fell back" in found.message and found.severity == severity
 
 
 @pytest.mark.parametrize(
