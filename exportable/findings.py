@@ -1,10 +1,19 @@
 """What exportable tells its user: findings, and the warning and error that carry them."""
 
 import dataclasses
+import re
 from collections.abc import Iterable
 from typing import Any, Literal
 
 Severity = Literal["error", "warning", "note"]
+#: What a terminal would obey, and what reverses the direction of text.
+_CONTROLS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def printable(text: str, *, lines: bool = False) -> str:
+    """`text` with its control characters spelled out, but for line breaks if it has `lines`."""
+    parts = text.split("\n") if lines else [text]
+    return "\n".join(_CONTROLS.sub(lambda found: ascii(found[0])[1:-1], part) for part in parts)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,9 +42,9 @@ class Finding:
         return dataclasses.asdict(self)
 
     def __str__(self) -> str:
-        text = f"{self.location}: {self.message}" if self.location else self.message
+        text = f"{printable(self.location)}: {self.message}" if self.location else self.message
         text = f"{text} [{self.code}]"
-        return f"{text}\n  {self.remedy}" if self.remedy else text
+        return printable(f"{text}\n  {self.remedy}" if self.remedy else text, lines=True)
 
 
 class ExportWarning(UserWarning):

@@ -17,6 +17,8 @@ from exportable.cli import terminal
 from exportable.cli.repository import FileReport, Outcome
 from exportable.cli.terminal import counted
 from exportable.codemod import SourceFinding
+from exportable.codemod.discovery import git_root
+from exportable.findings import printable
 
 _FRAME_LINES = 4
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
@@ -35,6 +37,14 @@ def shown(path: Path) -> str:
     return (path.relative_to(here) if path.is_relative_to(here) else path).as_posix()
 
 
+def _in_repository(path: Path) -> str:
+    """`path` as GitHub knows it. The current folder's checkout comes before a submodule's."""
+    real = path.parent.resolve() / path.name
+    roots = (git_root(Path.cwd()), git_root(real.parent))
+    root = next((root for root in roots if root and real.is_relative_to(root)), None)
+    return real.relative_to(root).as_posix() if root else shown(path)
+
+
 def print_findings(outcome: Outcome, style: Format, diff: bool) -> None:
     if style == Format.json:
         print(_as_json(outcome, diff))
@@ -45,7 +55,7 @@ def print_findings(outcome: Outcome, style: Format, diff: bool) -> None:
         lines = re.split(r"\r\n|\r|\n", report.text) if report.findings else []
         for finding in report.findings:
             if style == Format.github:
-                print(_annotation(name, finding))
+                print(_annotation(_in_repository(report.file.path), finding))
                 continue
             text = _headline(name, finding)
             if style == Format.text:
@@ -56,14 +66,14 @@ def print_findings(outcome: Outcome, style: Format, diff: bool) -> None:
                 print(text.plain)
     if style == Format.github:
         for path, reason in sorted(outcome.skipped.items()):
-            print(_command("error", {"title": "exportable", "file": shown(path)}, reason))
+            print(_command("error", {"title": "exportable", "file": _in_repository(path)}, reason))
 
 
 def _headline(name: str, finding: SourceFinding) -> Text:
     return Text.assemble(
-        (f"{name}:{finding.line}:{finding.column}: ", "bold"),
+        (f"{printable(name)}:{finding.line}:{finding.column}: ", "bold"),
         (f"{finding.code} ", "bold red"),
-        finding.message,
+        printable(finding.message),
         (f" [{finding.fix} fix]" if finding.fix else "", "cyan"),
     )
 
@@ -75,8 +85,9 @@ def _frame(lines: Sequence[str], finding: SourceFinding) -> Iterator[Text]:
     width = len(str(last))
 
     def row(label: object, text: str, style: str = "") -> Text:
-        printable = re.sub(r"[\x00-\x1f\x7f]", " ", text.expandtabs(4))
-        return Text.assemble((f"{label:>{width}} |", "blue"), (f" {printable}".rstrip(), style))
+        # One cell for each character, so that the underline stays in its place.
+        plain = "".join(c if printable(c) == c else " " for c in text.expandtabs(4))
+        return Text.assemble((f"{label:>{width}} |", "blue"), (f" {plain}".rstrip(), style))
 
     for number in range(max(first - 1, 1), last + 1):
         line = lines[number - 1]
@@ -87,7 +98,7 @@ def _frame(lines: Sequence[str], finding: SourceFinding) -> Iterator[Text]:
             left, right = (cell_len(line[:column].expandtabs(4)) for column in (start, end))
             yield row("", " " * left + "^" * max(right - left, 1), "bold red")
     if finding.remedy:
-        yield Text.assemble((f"{'':>{width}} = help: ", "blue"), finding.remedy)
+        yield Text.assemble((f"{'':>{width}} = help: ", "blue"), printable(finding.remedy))
 
 
 def _annotation(name: str, finding: SourceFinding) -> str:
@@ -101,7 +112,8 @@ def _annotation(name: str, finding: SourceFinding) -> str:
 
 def _command(level: str, properties: dict[str, Any], message: str) -> str:
     def escape(text: object, special: str) -> str:
-        return re.sub(f"[%\r\n{special}]", lambda match: f"%{ord(match[0]):02X}", str(text))
+        escaped = re.sub(f"[%\r\n{special}]", lambda match: f"%{ord(match[0]):02X}", str(text))
+        return printable(escaped)
 
     listed = ",".join(f"{key}={escape(value, ':,')}" for key, value in properties.items())
     return f"::{level} {listed}::{escape(message, '')}"
@@ -131,13 +143,20 @@ def _patch(report: FileReport) -> bytes:
     """A unified diff of the file's own bytes, which `git apply` and `patch -p1` accept."""
     path = report.file.path
     name = os.fsencode(shown(path.resolve() if path.is_symlink() else path).lstrip("/"))
-    name += b"\t" * (b" " in name)
     old, new = (
         io.BytesIO(d).readlines() for d in (report.file.data, report.file.encode(report.text))
     )
-    lines = difflib.diff_bytes(difflib.unified_diff, old, new, b"a/" + name, b"b/" + name)
+    lines = difflib.diff_bytes(difflib.unified_diff, old, new, *_labels(name))
     unfinished = b"\n\\ No newline at end of file\n"
     return b"".join(line if line.endswith(b"\n") else line + unfinished for line in lines)
+
+
+def _labels(name: bytes) -> list[bytes]:
+    """The two names of a patch, in git's quotes if they hold control characters."""
+    if printable(os.fsdecode(name)) == os.fsdecode(name) and b"\t" not in name:
+        return [side + name + b"\t" * (b" " in name) for side in (b"a/", b"b/")]
+    quoted = re.sub(rb'[^ -~]|["\\]', lambda match: b"\\%03o" % match[0][0], name)
+    return [b'"%s%s"' % (side, quoted) for side in (b"a/", b"b/")]
 
 
 def _readable_patch(report: FileReport) -> str:
@@ -149,7 +168,7 @@ def print_diffs(outcome: Outcome) -> None:
     for report in (report for report in outcome.files if report.changed):
         if console.is_terminal:
             for line in _readable_patch(report).splitlines():
-                console.print(line, style=_DIFF_STYLES.get(line[:1]))
+                console.print(printable(line), style=_DIFF_STYLES.get(line[:1]))
         else:
             sys.stdout.buffer.write(_patch(report))
     sys.stdout.flush()
@@ -158,7 +177,7 @@ def print_diffs(outcome: Outcome) -> None:
 def print_summary(outcome: Outcome, quiet: bool, diff: bool) -> None:
     sys.stdout.flush()
     for path, reason in sorted(outcome.skipped.items()):
-        terminal.tell("warning", f"skipped {shown(path)}: {reason}")
+        terminal.tell("warning", f"skipped {printable(shown(path))}: {reason}")
     if not quiet:
         terminal.console(stderr=True).print(" ".join(_summary(outcome, diff)))
 

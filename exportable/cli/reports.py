@@ -21,7 +21,7 @@ from exportable.cli.spec import ModelSpec
 from exportable.cli.terminal import UsageError
 from exportable.cli.values import InputSpec
 from exportable.codemod.files import write_atomically
-from exportable.findings import ExportError, Finding
+from exportable.findings import ExportError, Finding, printable
 
 if TYPE_CHECKING:
     from exportable.cli.loading import Job
@@ -89,7 +89,7 @@ def run(
             report = exportable.Report(str(graph), findings=_findings(job, error))
 
     document = terminal.to_json(**report.to_dict() | {"model": spec.model, "weights": job.weights})
-    print(document if printing.as_json else report)
+    print(document if printing.as_json else printable(str(report), lines=True))
     if printing.file:
         try:
             write_atomically(printing.file, f"{document}\n".encode())

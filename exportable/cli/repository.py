@@ -12,9 +12,10 @@ import typer
 from exportable.cli.terminal import UsageError
 from exportable.cli.values import split_commas
 from exportable.codemod import SourceFinding, run
-from exportable.codemod.config import Config, ConfigError, Configs, Patterns
+from exportable.codemod.config import Config, ConfigError, Configs
 from exportable.codemod.discovery import Finder
 from exportable.codemod.files import FileError, SourceFile
+from exportable.codemod.patterns import Patterns
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,6 +14,8 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
+from exportable.findings import printable
+
 FORMAT_VERSION = 1
 DEBUG_VARIABLE = "EXPORTABLE_DEBUG"
 
@@ -31,7 +33,8 @@ def console(stderr: bool = False) -> Console:
 def tell(label: str, message: str) -> None:
     """Print `error: ...`, `warning: ...` or `note: ...`."""
     colour = {"error": "red", "warning": "yellow"}.get(label, "cyan")
-    console(stderr=True).print(Text.assemble((f"{label}: ", f"bold {colour}"), message))
+    text = Text.assemble((f"{label}: ", f"bold {colour}"), printable(message, lines=True))
+    console(stderr=True).print(text)
 
 
 def to_json(**fields: Any) -> str:
@@ -93,7 +96,7 @@ def steps(quiet: bool = False) -> Iterator[Callable[[str], None]]:
     if quiet:
         yield lambda step: None
     elif not output.is_terminal:
-        yield output.print
+        yield lambda step: output.print(printable(step))
     else:
         from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
@@ -101,7 +104,7 @@ def steps(quiet: bool = False) -> Iterator[Callable[[str], None]]:
         columns = SpinnerColumn(), text, TimeElapsedColumn()
         with Progress(*columns, console=output, transient=True, refresh_per_second=4) as progress:
             task = progress.add_task("", total=None)
-            yield lambda step: progress.update(task, description=step)
+            yield lambda step: progress.update(task, description=printable(step))
 
 
 @contextlib.contextmanager

@@ -4,11 +4,11 @@ import codecs
 import dataclasses
 import difflib
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pathspec import GitIgnoreSpec
+from exportable.codemod.patterns import Patterns
 
 _KEYS = (
     "select",
@@ -18,31 +18,12 @@ _KEYS = (
     "exclude",
     "respect-gitignore",
     "unsafe",
+    "exports",
 )
 
 
 class ConfigError(ValueError):
     """A pyproject.toml that cannot be used. The message names the file."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Patterns:
-    """Patterns in .gitignore syntax, relative to `folder`."""
-
-    folder: Path
-    spec: GitIgnoreSpec
-
-    @classmethod
-    def parse(cls, folder: Path, lines: Iterable[str]) -> "Patterns":
-        """Raises ValueError for a malformed pattern."""
-        return cls(folder, GitIgnoreSpec.from_lines(lines))
-
-    def verdict(self, path: Path, is_folder: bool = False) -> bool | None:
-        """True if `path` matches, False if a `!pattern` takes it back, None if neither."""
-        if path == self.folder or not path.is_relative_to(self.folder):
-            return None
-        name = path.relative_to(self.folder).as_posix()
-        return self.spec.check_file(f"{name}/" if is_folder else name).include
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,10 +37,12 @@ class Config:
     exclude: Patterns | None = None
     respect_gitignore: bool = True
     unsafe: bool = False
+    #: The options of each named export. The commands that use them check them.
+    exports: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
 
     def ignores_for(self, path: Path) -> tuple[str, ...]:
         """The rules that `per-file-ignores` switches off in `path`."""
-        matching = (rules for patterns, rules in self.per_file_ignores if patterns.verdict(path))
+        matching = (rules for patterns, rules in self.per_file_ignores if patterns.covers(path))
         return tuple(rule for rules in matching for rule in rules)
 
 
@@ -117,6 +100,9 @@ def _from_table(path: Path, table: Any) -> Config:
     per_file = table.get("per-file-ignores", {})
     if not isinstance(per_file, dict):
         raise ValueError('per-file-ignores must be a table, such as { "legacy/*" = ["CODE"] }')
+    exports = table.get("exports", {})
+    if not isinstance(exports, dict) or not all(isinstance(e, dict) for e in exports.values()):
+        raise ValueError("each export needs a table of its own: [tool.exportable.exports.NAME]")
     select = _strings(table, "select") if "select" in table else Config.select
     return Config(
         path=path,
@@ -129,6 +115,7 @@ def _from_table(path: Path, table: Any) -> Config:
         exclude=Patterns.parse(path.parent, _strings(table, "exclude")),
         respect_gitignore=_boolean(table, "respect-gitignore", Config.respect_gitignore),
         unsafe=_boolean(table, "unsafe", Config.unsafe),
+        exports=exports,
     )
 
 

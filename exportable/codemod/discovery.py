@@ -6,7 +6,8 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from exportable.codemod.config import ConfigError, Configs, Patterns, read_settings_text
+from exportable.codemod.config import ConfigError, Configs, read_settings_text
+from exportable.codemod.patterns import Patterns
 
 #: The most that is read only to learn what calls the named files.
 MAX_CONTEXT_BYTES = 12 * 2**20
@@ -35,11 +36,19 @@ class Finder:
         for path in paths:
             if self.force_exclude and self._excluded(path, path.is_dir()):
                 continue
-            found += (f for files in self._walk(path) for f in files) if path.is_dir() else [path]
+            found += self._files_in(path) if path.is_dir() else [path]
         unique: dict[str, Path] = {}
         for path in sorted(found, key=os.path.islink):
             unique.setdefault(os.path.realpath(path), path)
         return sorted(unique.values())
+
+    def _files_in(self, top: Path) -> list[Path]:
+        """A folder that was asked for is read even if the rules above it ignore all in it."""
+        ignores = _inherited_ignores(top)
+        found = [file for files in self._walk(top, ignores) for file in files]
+        if found or not ignores:
+            return found
+        return [file for files in self._walk(top, []) for file in files]
 
     def context(self, paths: Sequence[Path]) -> list[Path]:
         """The files of the repositories around `paths`, or if too many, of their packages."""
@@ -62,7 +71,7 @@ class Finder:
         found: list[Path] = []
         size = 0
         with contextlib.suppress(ConfigError):
-            for count, files in enumerate(self._walk(root)):
+            for count, files in enumerate(self._walk(root, _inherited_ignores(root))):
                 found += files
                 size += sum(os.path.getsize(path) for path in files if os.path.isfile(path))
                 if size > MAX_CONTEXT_BYTES or count > MAX_CONTEXT_FOLDERS:
@@ -74,15 +83,13 @@ class Finder:
     def _excluded(self, path: Path, is_folder: bool, top: Path | None = None) -> bool:
         """A pattern that covers all of `top`, a folder that was asked for, does not count."""
         return any(
-            patterns
-            and patterns.verdict(path, is_folder)
-            and not (top and patterns.verdict(top, True))
+            patterns and patterns.covers(path, is_folder) and not (top and _all_of(top, patterns))
             for patterns in (self.exclude, self.configs.of(path.parent).exclude)
         )
 
-    def _walk(self, top: Path) -> Iterator[list[Path]]:
+    def _walk(self, top: Path, inherited: list[Patterns]) -> Iterator[list[Path]]:
         """The Python files of each folder under `top`."""
-        pending = [(top, _inherited_ignores(top))]
+        pending = [(top, inherited)]
         while pending:
             folder, ignores = pending.pop()
             ignores = [*ignores, *_gitignore(folder, ".gitignore")]
@@ -109,12 +116,21 @@ class Finder:
             yield files
 
 
+def _all_of(folder: Path, patterns: Patterns) -> bool:
+    return patterns.covers(folder / "\1.py")  # a name that only a wildcard matches
+
+
 def _holds(folder: Path, *names: str) -> bool:
     return any(os.path.exists(folder / name) for name in names)
 
 
 def _is_environment(folder: Path) -> bool:
     return folder.name in _NEVER_SOURCE or _holds(folder, "pyvenv.cfg", "conda-meta")
+
+
+def git_root(folder: Path) -> Path | None:
+    """The git checkout that holds `folder`."""
+    return next((above for above in (folder, *folder.parents) if _holds(above, ".git")), None)
 
 
 def project_root(folder: Path) -> Path | None:
@@ -163,4 +179,5 @@ def _inherited_ignores(top: Path) -> list[Patterns]:
     for folder in reversed(top.parents):
         if folder.is_relative_to(root):
             ignores += _gitignore(folder, ".gitignore")
-    return [] if _ignored(ignores, top, True) else ignores
+    places = [(folder, True) for folder in (top, *top.parents)]
+    return [] if any(_ignored(ignores, *place) for place in places) else ignores

@@ -1,6 +1,8 @@
 """Reading, writing and finding source files, and their settings."""
 
 import os
+import random
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -112,6 +114,44 @@ def test_gitignore_as_git_reads_it(write):
     assert found(".") == found("src") == kept
     assert found(".", respect_gitignore=False) == sorted(ignored + kept)
     assert found("build", "local.py") == ignored[:2]
+
+
+def test_git_agrees_on_which_files_it_sees(write):
+    subprocess.run(["git", "init", "-q"], check=True)
+    for folder in ("", "a/", "a/b/", "b/", "b/a/", "b/a/a/", "c d/"):
+        for name in ("keep.py", "x.py", "a.py"):
+            write(folder + name)
+    parts = "* ** */ **/ *.py a a/ /a a/* a/** a/**/ a/*/ **/a **/a/** a/b a/**/x.py keep.py /*"
+    parts = [
+        *parts.split(),
+        "a/keep.py",
+        "/x.py",
+        "*/x.py",
+        "[ab]/",
+        "?.py",
+        "b/a/",
+        r"c\ d",
+        "a  ",
+    ]
+    chance = random.Random(0)
+    cases = [["*", "!*/", "!*.py"], ["a/**", "!a/keep.py"], ["/*", "!/b", "b/a/*", "!x.py"]]
+    for _ in range(150):
+        cases.append([chance.choice(["", "!"]) + p for p in chance.sample(parts, 4)])
+    command = ["git", "-c", "core.excludesFile=", "ls-files", "-oz", "--exclude-standard", "*.py"]
+    for number, lines in enumerate(cases):
+        write(".gitignore", "\n".join(lines))
+        write("b/.gitignore", "\n".join(cases[number - 1][:2]) if number % 3 == 2 else "")
+        seen = subprocess.check_output(command, text=True).split("\0")[:-1]
+        assert sorted(found(".")) == sorted(seen), lines
+
+
+def test_a_named_folder_is_read_if_all_in_it_is_ignored(write):
+    write(".git/HEAD")
+    for name in ("a/keep.py", "a/x.py", "b/c/x.py"):
+        write(name)
+    write(".gitignore", "a/**\n!a/keep.py\nb/**")
+    assert found("a") == ["a/keep.py"]
+    assert found("b") == found("b/c") == ["b/c/x.py"]
 
 
 def test_environments_and_link_loops_are_left_out(write):

@@ -164,3 +164,37 @@ def test_neither_torch_nor_the_users_code_is_imported(write):
         assert not {{"torch", "net"}} & set(sys.modules)
     """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+FROZEN = "import torch\nclass N(torch.nn.Module):\n    def forward(self, x):\n"
+FROZEN += "        return x.view(len(x), -1)  # \x1b[2J\x9b\n"
+
+
+@pytest.mark.parametrize("options", ["", "--format concise", "--format github"])
+def test_control_characters_do_not_reach_the_terminal(run, write, options):
+    write("a\x1b[31m\nb.py", FROZEN)
+    write("broken\x07\u202e.py", "def (")
+    result = run(f"check {options}", 1)
+    assert not set(result.output) & set("\x1b\x9b\x07\u202e")
+    assert "a\\x1b[31m" in result.stdout
+    assert "\nb.py" not in result.stdout
+
+
+def test_git_applies_a_diff_of_a_file_with_control_characters_in_its_name(run, write):
+    path = write('a\x1b\n"é.py', FROZEN)
+    patch = run("fix --diff", 1).stdout_bytes
+    assert b"a\x1b" not in patch
+    subprocess.run(["git", "apply"], input=patch, check=True)
+    assert "len(x)" not in path.read_text()
+
+
+def test_annotations_name_files_from_the_root_of_the_repository(run, write, monkeypatch):
+    write("repo/.git/HEAD")
+    write("repo/src/vendor/.git")
+    write("repo/src/vendor/net.py", FROZEN)
+    write("repo/lib/net.py", FROZEN)
+    assert "file=lib/net.py," in run("check repo/lib --format github", 1).stdout
+    monkeypatch.chdir("repo/src")
+    output = run("check vendor ../lib --format github", 1).stdout
+    assert "file=src/vendor/net.py," in output
+    assert "file=lib/net.py," in output
