@@ -101,13 +101,18 @@ def write_atomically(path: Path, data: bytes) -> None:
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".exportable-") as folder:
         draft = Path(folder, "draft")
         _write_through(draft, data, "wb")
-        if not path.exists():
-            draft.replace(path)
-        elif path.stat().st_nlink > 1:
-            _overwrite(path, data)
-        else:
-            _copy_attributes(path, draft)
-            draft.replace(path)
+        move_over(draft, path)
+
+
+def move_over(draft: Path, path: Path) -> None:
+    """Move `draft` to `path` on the same disk. A file there keeps its links, owner and mode."""
+    path = path.resolve()
+    if path.exists() and path.stat().st_nlink > 1:
+        _overwrite(path, draft.read_bytes())
+        return
+    if path.exists():
+        copy_attributes(path, draft)
+    os.replace(draft, path)
 
 
 def _write_through(path: Path, data: bytes, mode: str) -> None:
@@ -127,7 +132,7 @@ def _overwrite(path: Path, data: bytes) -> None:
         raise
 
 
-def _copy_attributes(source: Path, destination: Path) -> None:
+def copy_attributes(source: Path, destination: Path) -> None:
     status = source.stat()
     if hasattr(os, "chown"):
         for owner in ((-1, status.st_gid), (status.st_uid, -1)):

@@ -1,6 +1,7 @@
 """Write a graph beside its destination, and move it there only when it has proved right."""
 
 import contextlib
+import mmap
 import os
 import shutil
 import tempfile
@@ -11,7 +12,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from exportable.codemod.files import write_atomically
+from exportable.codemod.files import copy_attributes, move_over
 from exportable.passes import reading
 from exportable.verification import claims
 
@@ -29,7 +30,9 @@ def staged(destination: Any) -> Iterator[Callable[[], Path | None]]:
         yield lambda: None
         return
     file = check(destination) if _is_path(destination) else Path("model.onnx")
-    beside = file.parent if is_replaceable(destination) else None
+    beside = file.resolve().parent if is_replaceable(destination) else None
+    if beside == file.parent.resolve():
+        file = file.resolve()  # through a link such as latest.onnx, the data is the target's
     with tempfile.TemporaryDirectory(prefix=".exportable-", dir=beside) as folder:
         yield lambda: Path(tempfile.mkdtemp(dir=folder), file.name)
 
@@ -39,8 +42,9 @@ def check(destination: str | os.PathLike[str]) -> Path:
     file = Path(destination)
     if file.is_dir():
         raise IsADirectoryError(f"{file} is a folder: name a file, such as model.onnx")
-    if not file.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {file}: no folder {file.parent}")
+    for folder in (file.parent, file.resolve().parent) if is_replaceable(file) else ():
+        if not folder.is_dir():
+            raise FileNotFoundError(f"cannot write {file}: no folder {folder}")
     return file
 
 
@@ -110,27 +114,56 @@ def publish(path: Path, destination: Any) -> None:
             )
             shutil.copyfileobj(stack.enter_context(path.open("rb")), sink)
         return
-    destination = Path(destination)
-    data, old_data = (p.with_name(f"{p.name}.data") for p in (path, destination))
-    for tensor_file in set(path.parent.iterdir()) - {path, data}:
-        os.replace(tensor_file, destination.with_name(tensor_file.name))
-    if destination.exists():
-        shutil.copymode(destination, path)
-    backup = path.with_name(f"{path.name}.old")
-    has_data = data.exists()
-    try:
-        if has_data:
-            if old_data.exists():
-                os.replace(old_data, backup)
-            os.replace(data, old_data)
-        if destination.is_symlink():
-            write_atomically(destination, path.read_bytes())
-            path.unlink()
-        else:
-            os.replace(path, destination)
-    finally:
-        if has_data and path.exists():
-            if backup.exists():
-                os.replace(backup, old_data)
-            elif not data.exists():
-                old_data.unlink()
+    link, real = Path(destination), Path(destination).resolve()
+    # A runtime looks for the data beside the name that it is given, which may be a link's.
+    folders = dict.fromkeys([link.parent.resolve(), real.parent])
+    data, was_there = set(path.parent.iterdir()) - {path}, real.exists()
+    with contextlib.ExitStack() as stack:
+        for folder in folders:
+            put = shutil.move if folder == real.parent else shutil.copyfile
+            for file in data:
+                stack.enter_context(_swapped(file, folder / file.name, real, put))
+        move_over(path, real)
+    for folder in folders if was_there else ():
+        for name in {f"{link.name}.data", f"{real.name}.data"} - {file.name for file in data}:
+            _remove_if_unused(folder / name)
+
+
+@contextlib.contextmanager
+def _swapped(
+    new: Path, place: Path, graph: Path, put: Callable[[Path, Path], object]
+) -> Iterator[None]:
+    """`new` at `place`, no easier to read than what was there or its graph. An error undoes it."""
+    with tempfile.TemporaryDirectory(prefix=".exportable-", dir=place.parent) as folder:
+        draft, backup = Path(folder, "new"), Path(folder, "old")
+        put(new, draft)
+        if like := next((file for file in (place, graph) if file.is_file()), None):
+            copy_attributes(like, draft)
+        if place.is_dir():
+            raise IsADirectoryError(f"{place} is a folder, and the weights would go there")
+        try:
+            if os.path.lexists(place):
+                os.replace(place, backup)
+            os.replace(draft, place)
+            yield
+        except BaseException:
+            if os.path.lexists(backup):
+                os.replace(backup, place)
+            elif not draft.exists():
+                place.unlink()
+            raise
+
+
+def _remove_if_unused(data: Path) -> None:
+    """A copy of the old graph, such as backup.onnx, still needs its data."""
+    with contextlib.suppress(OSError):
+        if data.is_file() and not any(_mentions(f, data.name) for f in data.parent.glob("*.onnx*")):
+            data.unlink()
+
+
+def _mentions(file: Path, name: str) -> bool:
+    if file.suffix == ".data" or not file.is_file() or not file.stat().st_size:
+        return False
+    entry = onnx.StringStringEntryProto(key="location", value=name).SerializeToString()
+    with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as view:
+        return view.find(entry) >= 0
