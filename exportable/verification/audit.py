@@ -17,7 +17,7 @@ from exportable.findings import ExportError, Finding, Severity
 from exportable.passes import reading
 from exportable.targets import TARGETS
 from exportable.verification import claims, graphs, inspection, placement, provenance
-from exportable.verification.cost import Cost
+from exportable.verification.cost import Cost, require_memory_for
 from exportable.verification.judge import Judge
 from exportable.verification.padding import ragged_nodes
 from exportable.verification.report import Report, Trial
@@ -119,6 +119,7 @@ class Audit:
         report.runtime = judge.runtime.name
         report.findings += self._declare(apart)
         self._extra = [judge.binding.resolve(sizes) for sizes in checks.shapes]
+        require_memory_for(judge, self._extra)
         for reason in judge.runtime.passed_over:
             # A machine on which torch sees no GPU either may well have none.
             severity: Severity = "warning" if torch.cuda.is_available() else "note"

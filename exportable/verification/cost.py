@@ -2,9 +2,10 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import psutil
 import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
@@ -14,19 +15,18 @@ from exportable.verification.judge import Judge
 
 #: How much the inputs grow from one measurement to the next.
 _RUNG = 4
-#: The largest tensor may have this many times as many elements as the inputs are allowed.
-_INSIDE = 16
 
 
 class Cost:
     """The inputs say little: 100,000 tokens are few elements, and their attention is 40 GB.
 
     So the model is run at sizes on the way, and the growth of its largest tensor is extrapolated.
+    That may have `inside` times the `most_elements` that the inputs are allowed.
     """
 
-    def __init__(self, judge: Judge, most_elements: int) -> None:
+    def __init__(self, judge: Judge, most_elements: int, inside: int = 16) -> None:
         self._judge = judge
-        self._most = most_elements
+        self._most, self._inside = most_elements, inside
         self._largest: dict[tuple[int, ...], int | None] = {}
 
     def allows(self, sizes: Mapping[str, int]) -> bool:
@@ -37,7 +37,7 @@ class Cost:
         if space.elements(sizes) > self._most:
             return False
         grown, largest, power = 1.0, self._measure({}) or 1, 1.0
-        room = max(_INSIDE * self._most, 2 * largest)
+        room = max(self._inside * self._most, 2 * largest)
         rungs = math.ceil(math.log(growth, _RUNG))
         for rung in range(1, rungs):
             if largest * (growth / grown) ** 2 <= room:
@@ -71,6 +71,18 @@ class Cost:
                 self._judge.reference.call(values, mode)
                 self._largest[key] = mode.elements
         return self._largest[key]
+
+
+def require_memory_for(judge: Judge, asked: Iterable[Mapping[str, int]]) -> None:
+    """Refuse sizes at which one tensor alone would fill the memory: that is no fault of a graph."""
+    memory = psutil.virtual_memory().total
+    cost = Cost(judge, memory // 16, inside=4)
+    for sizes in asked:
+        if not cost.allows(sizes):
+            named = ", ".join(f"{k}={n}" for k, n in sizes.items() if n != judge.axes[k])
+            raise ValueError(
+                f"a trial at {named} does not fit in {memory / 2**30:.0f} GiB of memory"
+            )
 
 
 class _Largest(TorchFunctionMode):
