@@ -20,7 +20,7 @@ from exportable.diagnosis import verdict
 from exportable.engine.registry import all_patches
 from exportable.engine.session import Options
 from exportable.engine.state import in_eval_mode
-from exportable.exporting import choice, engine_file, pipeline, staging
+from exportable.exporting import choice, engine_file, finishing, pipeline, staging
 from exportable.exporting.fixed_outputs import candidates_for, padding_of_graph, read_call
 from exportable.exporting.state.check import add_calls, explicit_for_graph
 from exportable.exporting.state.wrapper import Explicit
@@ -145,6 +145,8 @@ def export(
     engine: str | os.PathLike[str] | None = None,
     fixed_outputs: bool = False,
     nms_candidates: int | None = None,
+    metadata: Mapping[str, str] | None = None,
+    external_data: bool = False,
     **options: Any,
 ) -> Report:
     """Export `model` in eval mode with its patches, verify the graph, and write it to `path`.
@@ -165,6 +167,8 @@ def export(
         time_limit: The seconds after which "auto" gives up on the first exporter.
         state: Make inputs and outputs of what the model keeps between calls, on its modules or in
             a cache object, and also verify several calls in a row.
+        metadata: Your own entries for the file's metadata, beside its claim and the versions.
+        external_data: Put the weights in `PATH.data`, as happens anyway past 2 GB.
     """
     model, destination = _bare(model), Path(path)
     checks = _checks(target, provider, opset_version, tolerance, shapes, on_progress)
@@ -182,7 +186,7 @@ def export(
     if engine is not None:
         engine_file.check(engine, target, [destination, keep_refused])
         checks = dataclasses.replace(checks, keeps_engine=True)
-    external_data = bool(options.pop("external_data", False))
+    metadata, external_data = finishing.checked_metadata(metadata), bool(external_data)
     keywords = {"verbose": False, **options, "external_data": external_data}
     keywords |= {"input_names": input_names, "output_names": output_names}
     keywords |= {"dynamic_axes": dynamic_axes, "dynamic_shapes": dynamic_shapes}
@@ -220,7 +224,10 @@ def export(
         if state:
             with in_eval_mode(model):
                 add_calls(report, explicit, outcome.path, checks)
-        if report.ok and not (strict and _has_doubts(report)):
+        is_accepted = report.ok and not (strict and _has_doubts(report))
+        if is_accepted or keep_refused is not None:
+            finishing.finish(outcome.path, report, metadata, dynamic_axes or {})
+        if is_accepted:
             staging.publish(outcome.path, destination)
             engine_file.save(outcome.verdict.engine, engine)
             return report

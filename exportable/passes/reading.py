@@ -2,7 +2,6 @@
 
 import ast
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -10,13 +9,11 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-from exportable.capture.sites import is_users
 from exportable.findings import ExportError, Finding, Severity
+from exportable.passes import sources
 
 #: A graph: its file, or the graph itself in either form.
 Source = str | os.PathLike[str] | onnx.ModelProto | ir.Model
-
-_FRAME = re.compile(r'File "(.+?)", line (\d+)|^(.+?)\((\d+)\): ', re.MULTILINE)
 
 
 def read(source: Source) -> ir.Model:
@@ -113,11 +110,8 @@ def module_of(node: ir.Node) -> str:
 
 def line_of(node: ir.Node) -> tuple[str | None, int | None]:
     """The innermost line of the user's code that made `node`, if the exporter recorded one."""
-    frames = _FRAME.findall(_metadata(node, "stack_trace"))[::-1]
-    for file, line, traced_file, traced_line in frames or _FRAME.findall(node.doc_string or ""):
-        if is_users(file or traced_file):
-            return file or traced_file, int(line or traced_line)
-    return None, None
+    place = sources.users_line(node)
+    return (sources.located(place[0]), place[1]) if place else (None, None)
 
 
 def finding_at(

@@ -299,8 +299,9 @@ class Judge:
                 f"the error is within the tolerance, but over {_JUMP} times both float noise and "
                 "the error at the example's shape, and other weights may make it large"
             )
-        detail = comparison.summary(measured)
-        return trial("ok", detail, flipped=comparison.flipped, doubts=doubts, error=measured)
+        detail, shapes = comparison.summary(measured), tuple(np.shape(y) for y in got)
+        more = {"flipped": comparison.flipped, "doubts": doubts, "output_shapes": shapes}
+        return trial("ok", detail, error=measured, **more)
 
     def _has_jumped(self, comparison: Comparison, inputs: Sequence[Any], at_example: bool) -> bool:
         """Whether a shape adds an error that rounding does not explain, however small."""

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from exportable.capture.markers import LINE
-from exportable.passes import reading
+from exportable.passes import reading, sources
 from exportable.verification import runtimes
 
 _WAYS = {"If": ("true", "false"), "Loop": ("one turn", "two turns", "more than two turns")}
@@ -26,7 +26,8 @@ class Way(NamedTuple):
 
 def _place(node: ir.Node) -> tuple[str, int] | None:
     file, _, line = node.metadata_props.get(LINE, "").rpartition(":")
-    return (file, int(line)) if node.op_type in _WAYS and line.isdecimal() else None
+    is_placed = node.op_type in _WAYS and line.isdecimal()
+    return (sources.located(file), int(line)) if is_placed else None
 
 
 def ways_in(model: ir.Model) -> list[Way]:

@@ -42,6 +42,10 @@ class Trial:
     #: The largest error, in the units of the tolerance. None if there is no such number: nothing
     #: was compared, or the fault is a shape, a detection or a NaN.
     error: float | None = None
+    #: The shape of each of the graph's outputs, if the trial passed. JSON does not keep them.
+    output_shapes: tuple[tuple[int, ...], ...] = dataclasses.field(
+        default=(), compare=False, repr=False, kw_only=True
+    )
 
     @property
     def failed(self) -> bool:
@@ -52,7 +56,7 @@ class Trial:
 
     def to_dict(self) -> dict[str, Any]:
         data = dataclasses.asdict(self.without_inputs())
-        del data["args"], data["kwargs"]
+        del data["args"], data["kwargs"], data["output_shapes"]
         return data
 
     def __str__(self) -> str:
