@@ -10,7 +10,8 @@ from typing import Any
 from torch import nn
 
 from exportable.cli import checkouts
-from exportable.cli.terminal import UsageError, describe, suggestion
+from exportable.cli.stubs import stub_hint
+from exportable.cli.terminal import UsageError, counted, describe, listing, suggestion
 from exportable.cli.values import InputSpec
 
 _CLIP_FRAMES = 16
@@ -24,14 +25,18 @@ class Built:
     weights: str
     #: The example to use if the user gives none.
     example: tuple[InputSpec, ...] = ()
+    #: What the user should know about it.
+    notes: tuple[str, ...] = ()
 
 
 def build(source: str, name: str, args: list[Any], kwargs: dict[str, Any], trained: bool) -> Built:
-    """The model `source:name`. Nothing is downloaded unless `trained` or an argument asks."""
+    """The model `source:name`. Only `hf:` downloads without being asked to."""
     if source == "torchvision":
         return _torchvision(name, args, kwargs, trained)
     if source == "timm":
         return _timm(name, args, kwargs, trained)
+    if source == "hf":
+        return _hugging_face(name, args, kwargs)
     if trained:
         raise UsageError(
             "--pretrained is for torchvision and timm models. Give --checkpoint, or the"
@@ -39,12 +44,13 @@ def build(source: str, name: str, args: list[Any], kwargs: dict[str, Any], train
         )
     if source == "monai":
         return _monai(name, args, kwargs)
-    factory = checkouts.resolve(source, name)
-    if not isinstance(factory, nn.Module):
-        return Built(_construct(name, factory, args, kwargs), "constructor")
-    if args or kwargs:
+    notes: list[str] = []
+    model = checkouts.resolve(source, name, notes.append)
+    if not isinstance(model, nn.Module):
+        model = _construct(name, model, args, kwargs)
+    elif args or kwargs:
         raise UsageError(f"{name} is a model that is already built, so it takes no --arg")
-    return Built(factory, "constructor")
+    return Built(model, "constructor", notes=tuple(notes))
 
 
 def _construct(
@@ -66,7 +72,7 @@ def _construct(
     try:
         model = factory(*args, **kwargs)
     except (Exception, SystemExit) as error:
-        raise UsageError(f"cannot build {name}: {describe(error)}") from error
+        raise UsageError(f"cannot build {name}: {describe(error)}{stub_hint(error)}") from error
     if not isinstance(model, nn.Module):
         raise UsageError(f"{name} returned a {type(model).__name__}, not a torch.nn.Module")
     return model
@@ -138,3 +144,16 @@ def _monai(name: str, args: list[Any], kwargs: dict[str, Any]) -> Built:
     if parameter is not None and parameter.default is True and not args:
         kwargs = {"pretrained": False, **kwargs}
     return Built(_construct(name, known[name], args, kwargs), weights)
+
+
+def _hugging_face(name: str, args: list[Any], kwargs: dict[str, Any]) -> Built:
+    if args:
+        raise UsageError(f"--arg {args[0]}: write it as KEY=VALUE, for from_pretrained")
+    _library("transformers")
+    from exportable.cli import hugging_face
+
+    model, missing = hugging_face.load(name, kwargs)
+    notes = [f"{name} is a {type(model).__name__}"]
+    if missing:
+        notes += [f"it lacks {counted(len(missing), 'weight')}, now random: {listing(missing)}"]
+    return Built(model, "pretrained", notes=tuple(notes))

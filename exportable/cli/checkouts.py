@@ -8,18 +8,20 @@ import importlib.util
 import itertools
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from exportable.cli.packages import Packages
+from exportable.cli.stubs import stub_hint
 from exportable.cli.terminal import UsageError, describe, suggestion
 from exportable.codemod.discovery import project_root, top_package
 
 _aliases = itertools.count(1)
 
 
-def resolve(source: str, name: str) -> Any:
+def resolve(source: str, name: str, tell: Callable[[str], None] = lambda note: None) -> Any:
     """The attribute `name`, which may be dotted, of the module or file `source`."""
     is_file = source.endswith(".py") or "/" in source or os.sep in source
     path = Path(source).expanduser().resolve()
@@ -27,22 +29,36 @@ def resolve(source: str, name: str) -> Any:
         raise UsageError(f"{source}: no such file")
     if is_file and path.is_file() and path.suffix != ".py":
         raise UsageError(f"{source} is not a Python file. Weights go after --checkpoint")
+    packages = Packages()
     try:
         with _no_arguments(source):
-            found: Any = _import_file(path) if is_file else _import_module(source)
+            found: Any = packages.imported(
+                lambda: _import_file(path, packages) if is_file else _import_module(source)
+            )
     except SystemExit as error:
         raise UsageError(
             f"{source} exits when it is imported. Put its script under"
             ' `if __name__ == "__main__":`, or name the file that defines the model'
         ) from error
     except Exception as error:
-        raise UsageError(f"cannot import {source}: {describe(error)}") from error
+        message = f"cannot import {source}: {describe(error)}{stub_hint(error)}"
+        raise UsageError(message + _before(packages, error)) from error
     for part in name.split("."):
         if not hasattr(found, part):
             hint = suggestion(part, dir(found)) or _defined_in(found)
-            raise UsageError(f"{source} has no {name!r}.{hint}")
+            raise UsageError(f"{source} has no {name!r}.{hint}{_before(packages)}")
         found = getattr(found, part)
+    for file, failure in packages.failures.items():
+        tell(f"{file} ran only in part, as it fails: {describe(failure)}")
     return found
+
+
+def _before(packages: Packages, last: Exception | None = None) -> str:
+    return "".join(
+        f"\nBefore that, {file} failed: {describe(error)}{stub_hint(error)}"
+        for file, error in packages.failures.items()
+        if str(error) != str(last)
+    )
 
 
 def _defined_in(module: Any) -> str:
@@ -76,7 +92,7 @@ def _import_module(name: str) -> ModuleType:
     return importlib.import_module(name)
 
 
-def _import_file(path: Path) -> ModuleType:
+def _import_file(path: Path, packages: Packages) -> ModuleType:
     path = path / "__init__.py" if path.is_dir() else path
     top = top_package(path.parent)
     # A relative import needs a package around it, even where nobody wrote an __init__.py.
@@ -91,10 +107,10 @@ def _import_file(path: Path) -> ModuleType:
 
     inner = () if top == path else path.relative_to(top).with_suffix("").parts
     inner = tuple(part for part in inner if part != "__init__")
-    name = _import_top(top)
+    name = _import_top(top, packages)
     if inner and "." in inner[-1]:
         parent = importlib.import_module(".".join((name, *inner[:-1])))
-        return _execute(f"{parent.__name__}.{inner[-1].replace('.', '_')}", path)
+        return _execute(f"{parent.__name__}.{inner[-1].replace('.', '_')}", path, packages)
     return importlib.import_module(".".join((name, *inner)))
 
 
@@ -103,22 +119,23 @@ def _relative_depth(path: Path) -> int:
     return max((n.level for n in ast.walk(tree) if isinstance(n, ast.ImportFrom)), default=0)
 
 
-def _import_top(top: Path) -> str:
+def _import_top(top: Path, packages: Packages) -> str:
     """The name under which the file or package `top` imports: its own, unless that is taken."""
     name = top.stem if top.is_file() else top.name
     with contextlib.suppress(ValueError):
         spec = None if "." in name else importlib.util.find_spec(name)
         if spec and str(top) in (spec.origin, *(spec.submodule_search_locations or ())):
             return name
-    return _execute(f"_checkout{next(_aliases)}_{name.replace('.', '_')}", top).__name__
+    return _execute(f"_checkout{next(_aliases)}_{name.replace('.', '_')}", top, packages).__name__
 
 
-def _execute(name: str, path: Path) -> ModuleType:
+def _execute(name: str, path: Path, packages: Packages) -> ModuleType:
     file = path / "__init__.py" if path.is_dir() else path
     spec = importlib.util.spec_from_file_location(name, file) if file.is_file() else None
     if spec is None:
         spec = importlib.machinery.ModuleSpec(name, None, is_package=True)
         spec.submodule_search_locations = [str(path)]
+    packages.adapt(spec)
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     if spec.loader:
         spec.loader.exec_module(module)

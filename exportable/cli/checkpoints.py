@@ -1,9 +1,7 @@
-"""Load weights from checkpoints as people save them."""
+"""Find a model's weights in a checkpoint, wherever people put them."""
 
 import collections
-import pickle
 import re
-import zipfile
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,22 +9,22 @@ from typing import Any
 import torch
 from torch import nn
 
-from exportable.cli.terminal import UsageError, counted, describe
+from exportable.cli import weight_files
+from exportable.cli.terminal import UsageError, counted, describe, listing
 from exportable.torch_internals import copy_versions
 
 #: Where training frameworks put the weights, the likeliest first.
 _HOMES = ("state_dict", "model", "params", "model_state_dict", "model_state", "module", "net")
 #: What DataParallel and torch.compile add to names, at any depth.
 _WRAPPERS = re.compile(r"(?<![^.])(?:module|_orig_mod)\.")
-_LISTED = 12
 
 
 def load_checkpoint(model: nn.Module, path: Path, key: str | None, trust: bool) -> str:
     """Give `model` exactly the weights in `path`, and say which were taken."""
-    content = _read(path, trust)
+    content = weight_files.read(path, trust)
     found = dict(_state_dicts(_select(content, key, path) if key else content, key or ""))
     if not found:
-        held = f"the keys {_listing(map(str, content))}" if isinstance(content, Mapping) else ""
+        held = f"the keys {listing(map(str, content))}" if isinstance(content, Mapping) else ""
         raise UsageError(f"{path} holds no weights, only {held or 'a ' + type(content).__name__}")
 
     own = model.state_dict()
@@ -38,59 +36,8 @@ def load_checkpoint(model: nn.Module, path: Path, key: str | None, trust: bool) 
     told = f"loaded {counted(len(found[where]), 'tensor')} from {path}"
     told += f", under {where!r}" if where else ""
     if rivals := [other for other in scores if other != where and scores[other] == scores[where]]:
-        told += f". It also holds {_listing(rivals)}: choose with --checkpoint-key"
+        told += f". It also holds {listing(rivals)}: choose with --checkpoint-key"
     return told
-
-
-def _read(path: Path, trust: bool) -> Any:
-    try:
-        with path.open("rb") as file:
-            head = file.read(64)
-        if problem := _not_weights(path, head):
-            raise UsageError(f"{path} {problem}")
-        if path.suffix == ".safetensors" or head[8:10] == b'{"':
-            from safetensors.torch import load_file
-
-            return load_file(path)
-        return torch.load(path, map_location="cpu", weights_only=not trust)
-    except UsageError:
-        raise
-    except Exception as error:
-        refused = isinstance(error, pickle.UnpicklingError) and not trust
-        if refused and (classes := _needed_classes(path, error)):
-            raise UsageError(
-                f"{path} holds more than weights: it needs {_listing(classes)}. Unpickling those"
-                " can run any code. If you trust the file, add --trust-checkpoint"
-            ) from error
-        if refused:
-            raise UsageError(
-                f"{path} is damaged, or was not written by torch.save with its default pickle"
-                " protocol. If it is sound and you trust it, add --trust-checkpoint"
-            ) from error
-        raise UsageError(f"cannot load {path}: {describe(error)}") from error
-
-
-def _not_weights(path: Path, head: bytes) -> str | None:
-    if not head:
-        return "is empty"
-    if head.startswith(b"version https://git-lfs"):
-        return "is a Git LFS pointer, not the weights: run `git lfs pull`"
-    if head.lstrip().lower().startswith((b"<!doctype", b"<html")):
-        return "is a web page, not the weights: download it again"
-    if head.startswith(b"PK\x03\x04"):
-        if not zipfile.is_zipfile(path):
-            return "is cut short: copy or download it again"
-        with zipfile.ZipFile(path) as archive:
-            if any(name.endswith("/constants.pkl") for name in archive.namelist()):
-                return "is a TorchScript archive. Save the model's state_dict() instead"
-    return None
-
-
-def _needed_classes(path: Path, error: Exception) -> list[str]:
-    try:
-        return sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path))
-    except Exception:  # It reads only the zip format. Otherwise the error names the first class.
-        return re.findall(r"GLOBAL ([\w.]+)", str(error))[:1]
 
 
 def _select(content: Any, key: str, path: Path) -> Any:
@@ -106,7 +53,7 @@ def _select(content: Any, key: str, path: Path) -> Any:
     prefix = f"{key}."
     if inside := {k.removeprefix(prefix): v for k, v in entries.items() if k.startswith(prefix)}:
         return inside
-    there = _listing(dict.fromkeys(name.partition(".")[0] for name in entries))
+    there = listing(dict.fromkeys(name.partition(".")[0] for name in entries))
     raise UsageError(f"--checkpoint-key: {path} has no {key!r} there, only {there or 'values'}")
 
 
@@ -116,10 +63,10 @@ def _state_dicts(content: Any, where: str) -> Iterable[tuple[str, Mapping[str, A
         content = content.state_dict()
     if isinstance(content, (list, tuple)) and not where:
         content = dict(enumerate(content))
-    if not isinstance(content, Mapping):
-        return
+    if not isinstance(content, Mapping) or {"state", "param_groups"} <= content.keys():
+        return  # The second is an optimiser's state.
     for key in sorted(content, key=lambda k: _HOMES.index(k) if k in _HOMES else len(_HOMES)):
-        if "optim" not in str(key) and where.count(".") < 3:
+        if where.count(".") < 3:
             yield from _state_dicts(content[key], f"{where}.{key}".lstrip("."))
     weights = {
         key: value
@@ -202,15 +149,9 @@ def _load(
     if not any(problems.values()):
         return
     lines = [f"{path} does not fit {type(model).__name__}:"]
-    lines += [f"  {len(keys)} {what}: {_listing(keys)}" for what, keys in problems.items() if keys]
+    lines += [f"  {len(keys)} {what}: {listing(keys)}" for what, keys in problems.items() if keys]
     used = next((saved_as[key].removesuffix(key) for key in state if key in own), "")
     if extra and not missing and used and not any(key.startswith(used) for key in extra):
         part = f"{where}.{used}".strip(".")
         lines.append(f"To load only the part that fits, add --checkpoint-key {part}")
     raise UsageError("\n".join(lines))
-
-
-def _listing(names: Iterable[str]) -> str:
-    names = list(names)
-    rest = f", and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-    return ", ".join(names[:_LISTED]) + rest

@@ -12,8 +12,7 @@ from exportable.cli.values import InputSpec
 
 def make_example(spec: InputSpec, like: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
     """The tensor for `spec`, on the device of `like` and by default of its floating-point type."""
-    if spec.file:
-        tensor = _read(spec.file)
+    if (tensor := read(spec.file) if spec.file else spec.value) is not None:
         return tensor.to(like) if tensor.is_floating_point() else tensor.to(like.device)
     dtype = getattr(torch, spec.dtype) if spec.dtype else like.dtype
     try:
@@ -35,7 +34,7 @@ def _random(spec: InputSpec, dtype: torch.dtype, generator: torch.Generator) -> 
     )
 
 
-def _read(path: Path) -> torch.Tensor:
+def read(path: Path) -> torch.Tensor:
     suffix = path.suffix.lower()
     try:
         if suffix == ".npy":

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import functools
+import os
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,11 +11,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import exportable
+from exportable.cli import destinations, named
 from exportable.cli.options import option
-from exportable.cli.reports import Printing, Progress, check_destinations, run
+from exportable.cli.reports import Printing, Progress, run
 from exportable.cli.spec import ModelSpec
 from exportable.cli.terminal import UsageError
-from exportable.cli.values import InputSpec, parse_sizes, split_commas
+from exportable.cli.values import InputSpec, parse_metadata, parse_sizes, split_commas
 from exportable.targets import NAMES, TARGETS
 
 if TYPE_CHECKING:
@@ -64,10 +66,14 @@ class Checks:
             help="More sizes to try, such as `height=720,width=1280`. Repeatable.",
         ),
     ] = None
-    strict: Annotated[bool, _check("--strict", help="Fail on any warning of ours.")] = False
+    strict: Annotated[bool, _check("--strict/--no-strict", help="Fail on any warning of ours.")] = (
+        False
+    )
     state: Annotated[
         bool,
-        _check("--state", help="What the model keeps between calls is input and output."),
+        _check(
+            "--state/--no-state", help="What the model keeps between calls is input and output."
+        ),
     ] = False
     fixed_outputs: Annotated[
         bool | None,
@@ -126,6 +132,17 @@ def export(
             min=1, metavar="N", help="With --fixed-outputs, the boxes that NMS looks at: 2000."
         ),
     ] = None,
+    metadata: Annotated[
+        list[str] | None,
+        _export(
+            metavar="KEY=VALUE",
+            help="An entry of your own for the file's metadata. Repeatable.",
+            callback=named.merge,
+        ),
+    ] = None,
+    external_data: Annotated[
+        bool, _export(help="Put the weights in a file of their own, OUTPUT.data.")
+    ] = False,
     *,
     checks: Checks,
     printing: Printing,
@@ -134,12 +151,14 @@ def export(
 
     `exportable export torchvision:swin_t --dynamic batch,height,width -o swin.onnx`
     """
-    stem = re.sub(r"[^\w.-]+", "_", spec.source_and_name()[1])
-    path = output or Path(f"{stem}.onnx")
+    path = output or Path(f"{_stem(spec)}.onnx")
     files = {"--output": path, "--report": printing.file, "--keep-refused": keep_refused}
-    check_destinations(spec, files | {"--engine": checks.engine})
+    files |= {"--engine": checks.engine}
+    destinations.check(spec, files)
+    entries = parse_metadata(metadata or ())
 
     def work(job: "Job", progress: Progress) -> "exportable.Report":
+        destinations.check(spec, files, job.files)
         return exportable.export(
             job.model,
             job.args,
@@ -155,11 +174,19 @@ def export(
             time_limit=time_limit,
             source_fixes=source_fixes,
             nms_candidates=nms_candidates,
+            metadata=entries,
+            external_data=external_data,
             on_progress=progress,
             **checks.keywords(),
         )
 
     run(spec, path, work, printing, as_batch=bool(checks.fixed_outputs))
+
+
+def _stem(spec: ModelSpec) -> str:
+    source, name = spec.source_and_name()
+    last = Path(os.path.abspath(name)).name if source == "hf" else name
+    return re.sub(r"[^\w.-]+", "_", last) or "model"
 
 
 def verify(
@@ -175,8 +202,9 @@ def verify(
     """
     if not graph.is_file():
         raise UsageError(f"{graph}: no such file")
-    check_destinations(spec, {"--report": printing.file, "--engine": checks.engine}, graph)
-    ports = _graph_inputs(graph)
+    files = {"--report": printing.file, "--engine": checks.engine}
+    ports, data = _inputs_and_data(graph)
+    destinations.check(spec, files, [graph, *data])
     if checks.state:
         ports = [port for port in ports if not (port.name or "").startswith("state_")]
     names = [port.name or "" for port in ports]
@@ -188,6 +216,7 @@ def verify(
     ]
 
     def work(job: "Job", progress: Progress) -> "exportable.Report":
+        destinations.check(spec, files, job.files)
         axes = job.dynamic_axes if spec.dynamic else {}
         if len(names) == len(job.inputs) and set(names) != set(job.inputs):
             axes = {
@@ -203,11 +232,14 @@ def verify(
             **checks.keywords(),
         )
 
-    run(spec, graph, work, printing, example, as_batch=[len(p.shape) for p in ports] == [4])
+    run(spec, graph, work, printing, example, [len(p.shape) for p in ports] == [4], names)
 
 
-def _graph_inputs(graph: Path) -> list[InputSpec]:
-    """The graph's tensor inputs. A size that varies is 0, but a batch is its least."""
+def _inputs_and_data(graph: Path) -> tuple[list[InputSpec], list[Path]]:
+    """The graph's tensor inputs, and its weights' files.
+
+    A size that varies is 0, but a batch is its least.
+    """
     from exportable.arguments.labels import split
     from exportable.passes import reading
     from exportable.verification import claims, graphs
@@ -223,4 +255,4 @@ def _graph_inputs(graph: Path) -> list[InputSpec]:
             batch, *rest = (size if isinstance(size, int) else 0 for size in port.shape)
             least = split(claimed.get(port.name, {}).get(0, ""))[1].first
             inputs.append(InputSpec(port.name, (batch or least, *rest), port.dtype.name))
-    return inputs
+    return inputs, [graph.parent / name for name in reading.external_files(model)]

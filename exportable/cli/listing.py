@@ -146,7 +146,8 @@ def _patch(report: FileReport) -> bytes:
     old, new = (
         io.BytesIO(d).readlines() for d in (report.file.data, report.file.encode(report.text))
     )
-    lines = difflib.diff_bytes(difflib.unified_diff, old, new, *_labels(name))
+    before, after = _labels(name)
+    lines = difflib.diff_bytes(difflib.unified_diff, old, new, before, after)
     unfinished = b"\n\\ No newline at end of file\n"
     return b"".join(line if line.endswith(b"\n") else line + unfinished for line in lines)
 

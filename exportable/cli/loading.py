@@ -2,25 +2,34 @@
 
 import copy
 import dataclasses
-import inspect
-import itertools
-from collections.abc import Collection, Iterator, Sequence
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
 from exportable.arguments import labels, trees
+from exportable.cli import weight_files
 from exportable.cli.adapter import Adapter, Slot, arrange
-from exportable.cli.builders import build
+from exportable.cli.assignment import assign, refuse_repeats
+from exportable.cli.builders import Built, build
 from exportable.cli.checkpoints import load_checkpoint
 from exportable.cli.examples import make_example
+from exportable.cli.probing import accepted_axes
 from exportable.cli.spec import ModelSpec
-from exportable.cli.terminal import UsageError, describe, suggestion
-from exportable.cli.values import InputSpec, parse_arguments, parse_dynamic, parse_input
+from exportable.cli.stubs import stubbed
+from exportable.cli.terminal import UsageError, describe
+from exportable.cli.values import (
+    InputSpec,
+    parse_arguments,
+    parse_dynamic,
+    parse_input,
+    split_commas,
+)
 
 _DETECTOR_IMAGE = InputSpec(shape=(3, 480, 640))
-_Kind = inspect.Parameter
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +46,8 @@ class Job:
     notes: tuple[str, ...]
     #: More values for `args`.
     examples: Sequence[tuple[Any, ...]] = ()
+    #: The code and the shards that the model was made from.
+    files: Sequence[Path] = ()
 
     def run(self) -> Any:
         """The eager result. Raises UsageError if the model rejects the example."""
@@ -50,15 +61,27 @@ class Job:
                 f"the model itself fails on {summarize(self.inputs)}: {describe(error)}"
             ) from error
 
+    def run_on(self, inputs: Mapping[str, torch.Tensor]) -> Any:
+        """The same, for other tensors in place of `self.inputs`."""
+        others = {id(self.inputs[name]): tensor for name, tensor in inputs.items()}
+        args = trees.mapped(lambda x: others[id(x)], self.args)
+        return dataclasses.replace(self, args=args, inputs=dict(inputs)).run()
+
 
 def summarize(inputs: dict[str, torch.Tensor]) -> str:
     return ", ".join(f"{k}={'x'.join(map(str, x.shape)) or 'scalar'}" for k, x in inputs.items())
 
 
-def load(spec: ModelSpec, fallback: Sequence[InputSpec] = (), as_batch: bool = False) -> Job:
+def load(
+    spec: ModelSpec,
+    fallback: Sequence[InputSpec] = (),
+    as_batch: bool = False,
+    graph_inputs: Collection[str] = (),
+) -> Job:
     """`fallback` is the example if `spec` gives none. It comes before the model's own default.
 
     With `as_batch`, a detector's only input is one tensor of images, and not a list.
+    `graph_inputs` are those of a graph that exists, whose axes need not be found out.
     """
     source, name = spec.source_and_name()
     args, kwargs = parse_arguments(spec.arguments, "--arg")
@@ -66,27 +89,29 @@ def load(spec: ModelSpec, fallback: Sequence[InputSpec] = (), as_batch: bool = F
     if stray:
         raise UsageError(f"--forward-arg {stray[0]}: write it as KEY=VALUE")
     wanted = [parse_input(text) for text in spec.inputs or ()] or list(fallback)
+    further = [parse_input(text) for text in spec.examples or ()]
 
     torch.manual_seed(spec.seed)
-    built = build(source, name, args, kwargs, spec.pretrained)
-    model, weights, notes = built.model, built.weights, []
+    notes: list[str] = []
+    with stubbed(split_commas(spec.stubs), notes.append):
+        built = build(source, name, args, kwargs, spec.pretrained)
+    model = built.model
     while isinstance(model, nn.DataParallel):
         model = model.module
     is_detector = _is_detector(model)
+    has_defaults = source == "hf" or (not wanted and _is_from_transformers(model))
+    if has_defaults:
+        from exportable.cli import hugging_face
+
+        constants = hugging_face.constants(model) | constants
+        usual = hugging_face.Inputs(model, kwargs)
+        wanted = [*map(usual.processed, wanted)] or usual.example(graph_inputs, constants)
+        further = [*map(usual.processed, further)]
     wanted = wanted or ([_DETECTOR_IMAGE] if is_detector else list(built.example))
     if not wanted:
         raise UsageError(f"{name} has no default example: add one, such as --input 1x3x224x224")
-
-    if spec.checkpoint:
-        weights = "checkpoint"
-        notes += [
-            load_checkpoint(model, spec.checkpoint, spec.checkpoint_key, spec.trust_checkpoint)
-        ]
-    elif weights == "random":
-        flags = "--checkpoint" if source == "monai" else "--pretrained or --checkpoint"
-        notes += [f"the weights are random (seed {spec.seed}). For trained ones, add {flags}"]
-    elif weights == "constructor" and any(True for _ in model.parameters()):
-        notes += [f"no --checkpoint: the weights are random unless {name} loads its own"]
+    weights = "checkpoint" if spec.checkpoint else built.weights
+    notes += [*built.notes, *_give_weights(model, built, spec)]
 
     floats = (p for p in model.parameters() if p.is_floating_point())
     like = next(floats, torch.empty(0))
@@ -96,7 +121,7 @@ def load(spec: ModelSpec, fallback: Sequence[InputSpec] = (), as_batch: bool = F
         slots, inputs = _detector_inputs(wanted, like, generator, as_batch)
         given = list(inputs)
     else:
-        slots, names = _assign(model, [item.name for item in wanted], constants)
+        slots, names = assign(model, [item.name for item in wanted], constants)
         examples = (make_example(item, like, generator) for item in wanted)
         inputs, given = dict(zip(names, examples, strict=True)), names
         if all(isinstance(slot[0], int) and len(slot) == 1 for slot in slots):
@@ -111,8 +136,15 @@ def load(spec: ModelSpec, fallback: Sequence[InputSpec] = (), as_batch: bool = F
         model, call = Adapter(model, slots, constants, spec.outputs or ()), tuple(inputs.values())
     texts = spec.dynamic or (["batch,height,width"] if as_batch else None)
     axes = _dynamic_axes(texts, inputs, is_detector and not as_batch)
+    model.eval()
+    if has_defaults and not spec.dynamic and not graph_inputs:
+        job = Job(model, call, inputs, {}, weights, ())
+        job.run()
+        axes = accepted_axes(hugging_face.usual_axes(inputs), inputs, job.run_on)
+        varying = dict.fromkeys(size for own in axes.values() for size in own.values())
+        notes += [f"no --dynamic: the model lets {', '.join(varying) or 'no size'} vary"]
     more = []
-    for items in _further_examples(spec.examples or (), given):
+    for items in _further_examples(further, given):
         if is_detector:
             images = _detector_inputs(list(items.values()), like, generator, as_batch)[1]
             tensors = list(images.values())
@@ -120,15 +152,39 @@ def load(spec: ModelSpec, fallback: Sequence[InputSpec] = (), as_batch: bool = F
             tensors = [make_example(item, like, generator) for item in items.values()]
         others = {id(inputs[name]): tensor for name, tensor in zip(items, tensors, strict=False)}
         more.append(trees.mapped(lambda x, others=others: others[id(x)], call))  # type: ignore[misc]
-    return Job(model.eval(), call, inputs, axes, weights, tuple(notes), more)
+    shards = weight_files.files(spec.checkpoint) if spec.checkpoint else []
+    return Job(model, call, inputs, axes, weights, tuple(notes), more, [*shards, *_code()])
 
 
-def _further_examples(texts: Sequence[str], names: Sequence[str]) -> Iterator[dict[str, InputSpec]]:
+def _give_weights(model: nn.Module, built: Built, spec: ModelSpec) -> Iterator[str]:
+    """Load the checkpoint, if there is one, and say where the weights are from."""
+    source, name = spec.source_and_name()
+    if spec.checkpoint:
+        yield load_checkpoint(model, spec.checkpoint, spec.checkpoint_key, spec.trust_checkpoint)
+    elif built.weights == "random":
+        flags = "--checkpoint" if source == "monai" else "--pretrained or --checkpoint"
+        yield f"the weights are random (seed {spec.seed}). For trained ones, add {flags}"
+    elif built.weights == "constructor" and any(True for _ in model.parameters()):
+        yield f"no --checkpoint: the weights are random unless {name} loads its own"
+
+
+def _code() -> list[Path]:
+    files = (getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()])
+    return [Path(file) for file in files if isinstance(file, str)]
+
+
+def _is_from_transformers(model: nn.Module) -> bool:
+    return any(kind.__module__ == "transformers.modeling_utils" for kind in type(model).__mro__)
+
+
+def _further_examples(
+    given: Sequence[InputSpec], names: Sequence[str]
+) -> Iterator[dict[str, InputSpec]]:
     """Each example's inputs by name. Those with no name fill the free places in order."""
-    if len(texts) % len(names):
+    if len(given) % len(names):
         raise UsageError(f"each example needs one --example for each of {', '.join(names)}")
-    for start in range(0, len(texts), len(names)):
-        items = [parse_input(text) for text in texts[start : start + len(names)]]
+    for start in range(0, len(given), len(names)):
+        items = given[start : start + len(names)]
         named = {item.name.replace(".", "_"): item for item in items if item.name}
         free = [name for name in names if name not in named]
         unnamed = [item for item in items if not item.name]
@@ -159,7 +215,7 @@ def _detector_inputs(
             images += [(f"{item.name}{i}" if item.name and len(batch) > 1 else item.name, image)]
     defaults = [f"image{i}" for i in range(len(images))] if len(images) > 1 else ["image"]
     names = [name or default for (name, _), default in zip(images, defaults, strict=True)]
-    _refuse_repeats(names)
+    refuse_repeats(names)
     slots: list[Slot] = [(0, i) for i in range(len(images))]
     return slots, {name: image for name, (_, image) in zip(names, images, strict=True)}
 
@@ -187,69 +243,3 @@ def _dynamic_axes(
             for name, own in axes.items()
         }
     return axes
-
-
-def _assign(
-    model: nn.Module, given: Sequence[str | None], constants: Collection[str]
-) -> tuple[list[Slot], list[str]]:
-    """For each input, its place in the call of `forward` and its name in the graph.
-
-    An input that is named after a parameter goes there. The others fill the free places in order.
-    """
-    signature = inspect.signature(model.forward)
-    parameters = signature.parameters
-    positional = [
-        name
-        for name, p in parameters.items()
-        if p.kind in (_Kind.POSITIONAL_ONLY, _Kind.POSITIONAL_OR_KEYWORD)
-    ]
-    keywords = [*positional, *(n for n, p in parameters.items() if p.kind == _Kind.KEYWORD_ONLY)]
-    kinds = {p.kind for p in parameters.values()}
-    paths = [name.split(".") if name else [""] for name in given]
-    taken = {*constants, *(path[0] for path in paths)}
-    free = itertools.chain(
-        (i for i, name in enumerate(positional) if name not in taken),
-        itertools.count(len(positional)),
-    )
-    places: dict[str | int, str | int] = {}
-    for index, (first, *_) in enumerate(paths):
-        if first in keywords:
-            places[first] = positional.index(first) if first in positional else first
-        elif (first or index) not in places:
-            place = next(free)
-            overflows = place >= len(positional) and _Kind.VAR_POSITIONAL not in kinds
-            to_kwargs = first and overflows and _Kind.VAR_KEYWORD in kinds
-            places[first or index] = first if to_kwargs else place
-
-    slots: list[Slot] = []
-    names = []
-    for index, (first, *inside) in enumerate(paths):
-        where = places[first or index]
-        name = first
-        if isinstance(where, int):
-            name = first or (positional[where] if where < len(positional) else f"input{where}")
-            if where < len(positional) and not set(range(where)) <= set(places.values()):
-                where = positional[where]  # An earlier parameter is a constant, or left out.
-        slots += [(where, *(int(key) if key.isdecimal() else key for key in inside))]
-        names += ["_".join([name, *inside])]
-    _refuse_repeats(names)
-    for short, long in itertools.permutations(slots, 2):
-        if long[: len(short)] == short:
-            raise UsageError(f"--input {names[slots.index(short)]} is given whole and in parts")
-
-    args, kwargs = arrange(slots, [torch.empty(0)] * len(slots))
-    try:
-        signature.bind(*args, **kwargs, **dict.fromkeys(constants))
-    except TypeError as error:
-        hints = "".join(suggestion(key, keywords) for key in constants if key not in keywords)
-        raise UsageError(
-            f"{type(model).__name__}.forward({', '.join(parameters)}): {error}. Tensors are given"
-            f" with --input, and other values with --forward-arg.{hints}"
-        ) from error
-    return slots, names
-
-
-def _refuse_repeats(names: Sequence[str]) -> None:
-    for name in names:
-        if names.count(name) > 1:
-            raise UsageError(f"two inputs are named {name!r}")

@@ -33,35 +33,16 @@ _print = functools.partial(option, "Report")
 
 @dataclasses.dataclass(frozen=True)
 class Printing:
-    as_json: Annotated[bool, _print("--json", help="Print the report as JSON.")] = False
+    as_json: Annotated[bool, _print("--json/--no-json", help="Print the report as JSON.")] = False
     file: Annotated[
         Path | None,
         _print("--report", metavar="FILE", help="Also write the report there, as JSON."),
     ] = None
-    quiet: Annotated[bool, _print("--quiet", "-q", help="Show no progress.")] = False
+    quiet: Annotated[bool, _print("--quiet/--no-quiet", "-q", help="Show no progress.")] = False
     verbose: Annotated[
-        bool, _print("--verbose", "-v", help="Show what the exporter prints and warns.")
+        bool,
+        _print("--verbose/--no-verbose", "-v", help="Show what the exporter prints and warns."),
     ] = False
-
-
-def check_destinations(spec: ModelSpec, files: dict[str, Path | None], *read: Path) -> None:
-    """Fail now rather than after a long export, and never write over an input."""
-    used = {p.resolve() for p in (*read, spec.checkpoint, Path(spec.source_and_name()[0])) if p}
-    for flag, path in files.items():
-        if path is None:
-            continue
-        real = path.resolve()
-        if real.is_dir():
-            raise UsageError(f"{flag} {path} is a folder: name a file in it")
-        if real.exists() and not real.is_file():
-            raise UsageError(f"{flag} {path} is not a regular file")
-        if not real.parent.is_dir():
-            raise UsageError(f"{flag} {path}: there is no folder {path.parent}")
-        if not os.access(real.parent, os.W_OK):
-            raise UsageError(f"{flag} {path}: the folder {real.parent} is not writable")
-        if real in used:
-            raise UsageError(f"{flag} {path} would overwrite another file of this command")
-        used.add(real)
 
 
 def run(
@@ -71,13 +52,14 @@ def run(
     printing: Printing,
     example: Sequence[InputSpec] = (),
     as_batch: bool = False,
+    graph_inputs: Sequence[str] = (),
 ) -> NoReturn:
-    """`example` stands in for --input. For `as_batch`, see `load`."""
+    """For the last three, see `loading.load`."""
     with terminal.steps(printing.quiet) as progress, _stdout_reserved(printing.verbose):
         progress(f"loading {spec.model}")
         from exportable.cli.loading import load
 
-        job = load(spec, example, as_batch)
+        job = load(spec, example, as_batch, graph_inputs)
         for note in job.notes:
             terminal.tell("note", note)
         try:

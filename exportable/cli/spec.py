@@ -7,9 +7,10 @@ from typing import Annotated
 
 import typer
 
+from exportable.cli import named
 from exportable.cli.options import option
 from exportable.cli.terminal import UsageError
-from exportable.cli.values import parse_input
+from exportable.cli.values import parse_input, split_commas, split_model
 
 _model = functools.partial(option, "Model")
 _call = functools.partial(option, "Inputs and outputs")
@@ -23,8 +24,11 @@ class ModelSpec:
         str,
         typer.Argument(
             metavar="MODEL",
-            help="`torchvision:NAME`, `timm:NAME`, `monai:CLASS`, `package.module:callable` or"
-            " `path/file.py:callable`.",
+            help="`torchvision:NAME`, `timm:NAME`, `monai:CLASS`, `hf:ID`, a folder that"
+            " transformers saved, `package.module:callable`, `path/file.py:callable`, or the name"
+            " of an export in pyproject.toml.",
+            callback=named.expand,
+            is_eager=True,
         ),
     ]
     arguments: Annotated[
@@ -35,14 +39,22 @@ class ModelSpec:
             metavar="[KEY=]VALUE",
             help="A constructor argument: a Python literal, or text. `args.depth=4` builds an"
             " argparse-style namespace. Repeatable.",
+            callback=named.merge,
         ),
     ] = None
     pretrained: Annotated[
-        bool, _model("--pretrained", help="Download torchvision's or timm's trained weights.")
+        bool,
+        _model(
+            "--pretrained/--no-pretrained", help="Download torchvision's or timm's trained weights."
+        ),
     ] = False
     checkpoint: Annotated[
         Path | None,
-        _model("--checkpoint", "-c", help="Weights in a .pt, .pth, .ckpt or .safetensors file."),
+        _model(
+            "--checkpoint",
+            "-c",
+            help="Weights: a .pt, .pth, .ckpt or .safetensors file, or an index of shards.",
+        ),
     ] = None
     checkpoint_key: Annotated[
         str | None,
@@ -54,7 +66,10 @@ class ModelSpec:
     ] = None
     trust_checkpoint: Annotated[
         bool,
-        _model("--trust-checkpoint", help="Unpickle any object. The file can then run any code."),
+        _model(
+            "--trust-checkpoint/--no-trust-checkpoint",
+            help="Unpickle any object. The file can then run any code.",
+        ),
     ] = False
     seed: Annotated[int, _model(metavar="N", help="Seeds random weights and inputs.")] = 0
     inputs: Annotated[
@@ -64,7 +79,8 @@ class ModelSpec:
             "-i",
             metavar="[NAME=]SHAPE",
             help="An example input: `1x3x224x224`, `ids=1x128:int64:0..999`, or a .npy, .pt or"
-            " image file. Repeatable. torchvision and timm models have a default.",
+            " image file. Repeatable. Models of torchvision, timm and transformers"
+            " have a default.",
         ),
     ] = None
     examples: Annotated[
@@ -84,7 +100,7 @@ class ModelSpec:
             metavar="[INPUT:]AXES",
             help="Axes that vary: `batch,height,width`, `0,2,3` or `ids:1=length`. With a range:"
             " `height=224..1024/14`. Following others: `mask:1=past+new`. Repeatable."
-            " A detector's height and width are dynamic unless this says `none`.",
+            " Detectors and `hf:` models have a default, which `none` turns off.",
         ),
     ] = None
     forward_arguments: Annotated[
@@ -93,6 +109,7 @@ class ModelSpec:
             "--forward-arg",
             metavar="KEY=VALUE",
             help="A keyword argument of `forward`, constant in the graph. Repeatable.",
+            callback=named.merge,
         ),
     ] = None
     outputs: Annotated[
@@ -104,6 +121,14 @@ class ModelSpec:
             " Repeatable.",
         ),
     ] = None
+    stubs: Annotated[
+        list[str] | None,
+        _model(
+            "--stub",
+            metavar="MODULES",
+            help="Modules that the code imports and the model never uses, with commas.",
+        ),
+    ] = None
 
     def __post_init__(self) -> None:
         """Refuse what is plainly wrong before the seconds that importing torch takes."""
@@ -112,23 +137,16 @@ class ModelSpec:
             raise UsageError("--seed must be from 0 to 2**64 - 1")
         for text in (*(self.inputs or ()), *(self.examples or ())):
             parse_input(text)
+        for name in split_commas(self.stubs):
+            if not all(map(str.isidentifier, name.split("."))):
+                raise UsageError(f"--stub {name}: write a module's name as it is imported")
         if self.checkpoint is None:
             if self.checkpoint_key or self.trust_checkpoint:
                 raise UsageError("--checkpoint-key and --trust-checkpoint need --checkpoint")
         elif self.pretrained:
             raise UsageError("give either --pretrained or --checkpoint")
-        elif not self.checkpoint.is_file():
-            problem = "a folder, not a file" if self.checkpoint.is_dir() else "no such file"
-            raise UsageError(f"--checkpoint {self.checkpoint}: {problem}")
+        elif not (self.checkpoint.is_file() or self.checkpoint.is_dir()):
+            raise UsageError(f"--checkpoint {self.checkpoint}: no such file")
 
     def source_and_name(self) -> tuple[str, str]:
-        """The parts of MODEL on each side of its colon. A path may hold colons too."""
-        source, _, name = self.model.partition(":")
-        if source not in ("torchvision", "timm", "monai"):
-            source, _, name = self.model.rpartition(":")
-        if not source or not name:
-            raise UsageError(
-                f"{self.model!r} does not name a model. Write torchvision:NAME, timm:NAME,"
-                " monai:CLASS, package.module:callable or path/file.py:callable"
-            )
-        return source, name
+        return split_model(self.model)

@@ -8,7 +8,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import typer
 from rich.console import Console
@@ -18,6 +18,8 @@ from exportable.findings import printable
 
 FORMAT_VERSION = 1
 DEBUG_VARIABLE = "EXPORTABLE_DEBUG"
+_LISTED = 12
+T = TypeVar("T")
 
 
 class UsageError(Exception):
@@ -45,6 +47,12 @@ def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
+def listing(names: Iterable[str]) -> str:
+    names = list(names)
+    rest = f", and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    return ", ".join(names[:_LISTED]) + rest
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """` Did you mean ...?`, or nothing."""
     by_case = {name.lower(): name for name in known}
@@ -65,16 +73,16 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {first}{lines[-1] if lines else ''}{newline}{rest}"
 
 
-def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
+def reporting_errors(command: Callable[..., T]) -> Callable[..., T]:
     """`command`, with a UsageError turned into its message and exit status."""
 
     @functools.wraps(command)
-    def run(*args: Any, **kwargs: Any) -> None:
+    def run(*args: Any, **kwargs: Any) -> T:
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(AttributeError, OSError):
                 stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         try:
-            command(*args, **kwargs)
+            return command(*args, **kwargs)
         except UsageError as error:
             show_traceback()
             tell("error", str(error))

@@ -4,6 +4,7 @@ import argparse
 import ast
 import dataclasses
 import math
+import os
 import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,7 +21,9 @@ _AXES = {"batch": 0, "depth": -3, "height": -2, "width": -1}
 _DTYPES = {"float": "float32", "double": "float64", "half": "float16", "long": "int64"}
 _DTYPES |= {"int": "int64", "fp16": "float16", "fp32": "float32", "fp64": "float64"}
 _DTYPES |= {name: name for name in (*_DTYPES.values(), "int32", "int16", "int8", "uint8", "bool")}
-INPUT_SUFFIXES = (".npy", ".pt", ".pth", ".png", ".jpg", ".jpeg", ".bmp", ".webp")
+LIBRARIES = ("torchvision", "timm", "monai", "hf")
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
+INPUT_SUFFIXES = (".npy", ".pt", ".pth", *IMAGE_SUFFIXES)
 
 
 def split_commas(values: Iterable[str] | None) -> list[str]:
@@ -32,6 +35,21 @@ def split_name(text: str) -> tuple[str | None, str]:
     """`name=rest` as its two parts. The name is None if there is none."""
     match = re.fullmatch(r"\s*([^\W\d][\w.-]*)\s*=(.*)", text, re.DOTALL)
     return (match[1], match[2].strip()) if match else (None, text.strip())
+
+
+def split_model(text: str) -> tuple[str, str]:
+    """The parts of MODEL on each side of its colon. A path may hold colons too."""
+    source, _, name = text.partition(":")
+    if source not in LIBRARIES:
+        if os.path.isdir(os.path.expanduser(text)):
+            return "hf", text
+        source, _, name = text.rpartition(":")
+    if not source or not name:
+        raise UsageError(
+            f"{text!r} does not name a model. Write torchvision:NAME, timm:NAME, monai:CLASS,"
+            " hf:ID, a saved folder, package.module:callable or path/file.py:callable"
+        )
+    return source, name
 
 
 def literal(text: str) -> Any:
@@ -79,7 +97,7 @@ def parse_arguments(texts: Iterable[str] | None, flag: str) -> tuple[list[Any], 
 
 @dataclasses.dataclass(frozen=True)
 class InputSpec:
-    """One example tensor: random values of `shape`, or the content of `file`."""
+    """One example tensor: random values of `shape`, the content of `file`, or `value`."""
 
     name: str | None = None
     shape: Shape = ()
@@ -88,6 +106,8 @@ class InputSpec:
     #: The least and the greatest value.
     bounds: tuple[float, float] | None = None
     file: Path | None = None
+    #: The tensor itself, where a tokenizer or a processor made it.
+    value: Any = None
 
 
 def parse_shape(text: str) -> Shape:
@@ -108,6 +128,19 @@ def parse_sizes(text: str) -> dict[str, int]:
     if not pairs or not all(name and size.isdecimal() for name, _, size in pairs):
         raise UsageError(f"--also-at {text}: write sizes by axis name, as in height=720,width=1280")
     return {name: int(size) for name, _, size in pairs}
+
+
+def parse_metadata(texts: Iterable[str]) -> dict[str, str]:
+    """`KEY=VALUE`, each value as it was typed."""
+    entries: dict[str, str] = {}
+    for text in texts:
+        key, equals, value = text.partition("=")
+        if not key or not equals:
+            raise UsageError(f"--metadata {text}: write it as KEY=VALUE")
+        if key in entries:
+            raise UsageError(f"--metadata {key} is given twice")
+        entries[key] = value
+    return entries
 
 
 def parse_input(text: str) -> InputSpec:

@@ -1,7 +1,10 @@
 import argparse
+import json
+import types
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -113,11 +116,74 @@ def test_every_kind_of_mismatch_is_listed():
 @pytest.mark.parametrize("as_zip", [True, False])
 def test_other_objects_need_trust(as_zip):
     state = network().state_dict()
-    content = {"state_dict": state, "hyper_parameters": argparse.Namespace(lr=1)}
+    content = {"state_dict": state, "hyper_parameters": types.SimpleNamespace(lr=1)}
     torch.save(content, FILE, _use_new_zipfile_serialization=as_zip)
-    assert "argparse.Namespace" in refusal()
+    assert "types.SimpleNamespace" in refusal()
     assert "--trust-checkpoint" in refusal()
     assert_loads(state, trust=True)
+
+
+@pytest.mark.parametrize("as_zip", [True, False])
+def test_what_training_scripts_save_needs_no_trust(as_zip):
+    state = network().state_dict()
+    arguments = argparse.Namespace(lr=1, data=Path("images"))
+    metrics = [np.float64(0.5), np.float32(1), np.int64(3), np.bool_(True), np.arange(3.0)]
+    content = {"state_dict": state, "args": arguments, "metric": metrics}
+    torch.save(content, FILE, _use_new_zipfile_serialization=as_zip)
+    assert_loads(state)
+
+
+def test_an_array_of_objects_still_needs_trust():
+    torch.save({"state_dict": network().state_dict(), "a": np.array([{}, 1], dtype=object)}, FILE)
+    assert "--trust-checkpoint" in refusal()
+
+
+@pytest.mark.parametrize("home", ["optimized_model", "net_optim", "optimal"])
+def test_a_key_may_look_like_an_optimisers(home):
+    model = network()
+    optimizer = torch.optim.Adam(model.parameters())
+    model(torch.randn(4, 3)).sum().backward()
+    optimizer.step()
+    torch.save({"solver": optimizer.state_dict(), home: model.state_dict()}, FILE)
+    assert f"under {home!r}" in assert_loads(model.state_dict())
+
+
+@pytest.fixture
+def sharded(write):
+    state = network().state_dict()
+    files = {key: f"model-0000{1 + key.startswith('2')}-of-00002.safetensors" for key in state}
+    write("saved/model.safetensors.index.json", json.dumps({"weight_map": files}))
+    for file in set(files.values()):
+        own = {key: x for key, x in state.items() if files[key] == file}
+        safetensors.torch.save_file(own, f"saved/{file}")
+    return state
+
+
+@pytest.mark.parametrize(
+    "name", ["", "model.safetensors.index.json", "model-00002-of-00002.safetensors"]
+)
+def test_shards_by_their_folder_their_index_or_one_of_them(sharded, name):
+    assert_loads(sharded, path=Path("saved", name))
+
+
+def test_an_index_with_a_byte_order_mark(sharded):
+    index = Path("saved/model.safetensors.index.json")
+    index.write_bytes(b"\xef\xbb\xbf" + index.read_bytes())
+    assert_loads(sharded, path=index)
+
+
+@pytest.mark.parametrize(
+    ("index", "cause"),
+    [
+        ('{"weight_map": {"a": "lost.safetensors"}}', "not beside it: lost.safetensors"),
+        ('{"weight_map": {"a": "../other.safetensors"}}', "outside its folder"),
+        ('{"architectures": []}', "no weight_map"),
+        ('{"weight_map": ', "cannot read the index"),
+    ],
+)
+def test_bad_indexes(write, index, cause):
+    with pytest.raises(UsageError, match=cause):
+        load_checkpoint(network(), write("index.json", index), None, False)
 
 
 def test_a_whole_pickled_model():
