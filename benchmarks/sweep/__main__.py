@@ -52,8 +52,10 @@ def _capped(job: Callable[[], Result], seconds: int) -> Result:
 def _is_due(row: Result, export: str, flags: argparse.Namespace) -> bool:
     if export in row:
         return False
-    is_right = [row.get(name, {}).get("status") == "right" for name in ("tracer", "ours")]
-    return export != "dynamo" or not (is_right[0] or (is_right[1] and flags.quick))
+    rivals = {"tracer-fails": ("tracer",), "both-fail": ("tracer", "ours")}.get(flags.dynamo)
+    if export != "dynamo" or rivals is None:
+        return export != "dynamo"
+    return all(row.get(name, {}).get("status") != "right" for name in rivals)
 
 
 def _measure(subject: Subject, row: Result, log: Path, flags: argparse.Namespace) -> Result:
@@ -84,7 +86,7 @@ def _sweep(library: str, flags: argparse.Namespace) -> None:
     packages = (library, "torch", "onnxscript", "onnxruntime")
     versions = {name: importlib.metadata.version(name) for name in packages}
     for name, subject in subjects.items():
-        if flags.only and name not in flags.only:
+        if name in flags.skip or (flags.only and name not in flags.only):
             continue
         row = {} if flags.again == "all" else dict(rows.get(name, {}))
         is_right = row.get("ours", {}).get("status") == "right"
@@ -124,7 +126,13 @@ def main() -> None:
     parser.add_argument("libraries", nargs="*", default=libraries.NAMES)
     parser.add_argument("--only", nargs="+", help="the names of architectures")
     parser.add_argument("--again", choices=("failures", "ours", "all"), help="what to run anew")
-    parser.add_argument("--quick", action="store_true", help="stock dynamo only where ours fails")
+    parser.add_argument(
+        "--dynamo",
+        choices=("tracer-fails", "both-fail", "never"),
+        default="tracer-fails",
+        help="when to try stock dynamo, which takes most of the time",
+    )
+    parser.add_argument("--skip", nargs="+", default=(), help="architectures to leave out")
     parser.add_argument("--seconds", type=int, default=120, help="CPU seconds for one export")
     parser.add_argument("--results", type=Path, default=RESULTS)
     parser.add_argument("--logs", type=Path, default=Path(tempfile.gettempdir()) / "sweep-logs")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import time
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ def prepare(subject: Subject) -> Prepared:
     with torch.no_grad():
         shrink(model, lambda: subject.run(model, inputs))
         liven(model, lambda: subject.run(model, inputs))
+    model.train().eval()  # drops what timm has cached of the old weights
     return Prepared(subject, model, *trials.plan(subject, model))
 
 
@@ -66,6 +68,7 @@ def ours(prepared: Prepared, path: Path, **options: Any) -> Result:
     inputs = prepared.trials[0].inputs
     args, kwargs = prepared.subject.arguments(inputs)
     options |= {"input_names": list(inputs), "dynamic_axes": prepared.axes}
+    options["on_progress"] = lambda step: print(f"{time.process_time():.1f} s: {step}")
     try:
         report = exportable.export(prepared.model, args, path, kwargs, **options)
     except Exception as error:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import nn
@@ -34,7 +35,7 @@ def liven(model: nn.Module, run: Callable[[], object]) -> None:
             mean.normal_(0, 0.1).mul_(power.sqrt())
             variance.uniform_(0.8, 1.2).mul_(power)
 
-    def set_scale(module: nn.Module, args: object, output: object) -> torch.Tensor | None:
+    def set_scale(module: nn.Module, args: tuple[Any, ...], output: Any) -> Any:
         """Give each layer an output of about 1, so that nothing dies out or blows up."""
         if not isinstance(module, _WEIGHTED) or module in seen or not torch.is_tensor(output):
             return None
@@ -43,7 +44,7 @@ def liven(model: nn.Module, run: Callable[[], object]) -> None:
         if not (spread := (output.square().mean() - bias).clamp(min=0).sqrt()) > 1e-4:
             return None
         module.weight.div_(spread)
-        return module.forward(*args)  # type: ignore[misc]
+        return module.forward(*args)
 
     hooks = nn.modules.module
     with (

@@ -66,7 +66,7 @@ _OTHERS: dict[str, tuple[int, int, dict[str, Any]]] = {
     "vitamin_small_224": (64, 96, {"dynamic_img_size": True, "depth": 2}),
     "volo_d1_224": (64, 64, {"img_size": 64}),
 }
-_MODELS = {name: (64, 96, {}) for name in _PLAIN.split()} | _OTHERS
+_MODELS = dict.fromkeys(_PLAIN.split(), (64, 96, dict[str, Any]())) | _OTHERS
 
 SUBJECTS = {
     name: Subject(

@@ -10,7 +10,7 @@ from benchmarks.sweep.subject import IMAGE, Subject
 
 _SMALL = {"height": 64, "width": 96}
 _CLIP = {"x": ("batch", 3, "frames", "height", "width")}
-_BARE = {"weights_backbone": None, "num_classes": 3}
+_BARE: dict[str, Any] = {"weights_backbone": None, "num_classes": 3}
 _RESIZED = _BARE | {"min_size": 96, "max_size": 160}
 _RCNN = _RESIZED | {"rpn_post_nms_top_n_test": 20, "box_detections_per_img": 4}
 _ONE_STAGE = {"detections_per_img": 4, "topk_candidates": 20}

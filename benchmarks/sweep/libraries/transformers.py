@@ -40,7 +40,7 @@ _WAVE = _SMALL | {
     "num_conv_pos_embedding_groups": 2,
 }
 _DENSE = {"neck_hidden_sizes": [8, 8, 16, 16], "fusion_hidden_size": 16}
-_ANY_SIZE = {"interpolate_pos_encoding": True}
+_ANY_SIZE: dict[str, Any] = {"interpolate_pos_encoding": True}
 _TEXT = {"input_ids": SEQUENCE, "attention_mask": SEQUENCE}
 _FILLS = {"input_ids": tokens, "attention_mask": padding_mask}
 
