@@ -25,6 +25,7 @@ from exportable.passes import reading
 from exportable.verification import Report, Trial, claims, graphs, runtimes
 from exportable.verification.audit import Audit, Checks
 from exportable.verification.localise import localise
+from exportable.verification.poolers import as_after_the_example
 
 # Some faults leave no suspect, so `patched` tries a model this small in any case, for a while.
 _SMALL_WEIGHTS = 20_000_000
@@ -61,7 +62,8 @@ def judge(call: Call, graph: reading.Source, checks: Checks, evidence: Evidence)
     if checks.quick and not call.keywords.get("export_params", True):
         return _unchecked(call, evidence, "it has no weights", "note")
     try:
-        return _Judging(Audit(call, graph, checks), evidence).run()
+        with as_after_the_example(call.model, call.example):
+            return _Judging(Audit(call, graph, checks), evidence).run()
     except Exception as error:
         if not checks.quick:
             raise

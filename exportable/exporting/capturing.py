@@ -24,6 +24,7 @@ from exportable.engine import functions
 from exportable.engine.applied import Ledger
 from exportable.engine.routing import assigned, original, replaced
 from exportable.engine.session import Options, Session
+from exportable.exporting.fixed_outputs import state_sizes
 from exportable.passes import reading
 from exportable.passes.optimiser import optimise
 from exportable.torch_internals import tracers_graph_builder
@@ -40,7 +41,7 @@ class Capture:
     """One run of an exporter, with `values` for the example. Making it matches the patches."""
 
     def __init__(self, call: Call, dynamo: bool, options: Options, values: Sequence[Any]) -> None:
-        self._dynamo = dynamo
+        self._dynamo, self._given = dynamo, call
         self.passes_ran = False
         self._call = call.export_call(dynamo, options.target)
         self._spelling = call.spelled(dynamo, values)
@@ -91,6 +92,7 @@ class Capture:
         if self.session.options.passes:
             self.passes_ran = True  # in case one raises
             self.passes_ran = passes.run(graph, self._call)
+        state_sizes(graph, self._given)
         return self.passes_ran
 
     def _finish_program(self, program: Any) -> None:

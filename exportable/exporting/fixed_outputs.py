@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
+import onnx_ir as ir
 import torch
 from torch import nn
 
@@ -15,7 +16,6 @@ from exportable.arguments.example import Example, names_for
 from exportable.arguments.flat import flattened
 from exportable.arguments.padding import EXTRA_OUTPUTS, Padding
 from exportable.capture.markers import OPSET
-from exportable.capture.sizes import fixed, is_static, settle
 from exportable.diagnosis.failure import forward_site
 from exportable.engine.routing import original, replaced
 from exportable.findings import ExportError, Finding
@@ -80,6 +80,21 @@ def padding_of_graph(
     return Detector(model).padding(example, CANDIDATES)
 
 
+def state_sizes(graph: ir.Model, call: Call) -> None:
+    """Write the outputs' fixed sizes into `graph`. The tracer can't infer them past a Loop."""
+    if (padding := call.padding) is None:
+        return
+    varying = {axis.dim for axis in call.axes or ()}
+    is_bare = any(library.base_of(call.model) for library in _LIBRARIES)
+    has_batch = not padding.is_listed and (0 in varying if is_bare else bool(varying))
+    for output, name, shape in zip(graph.graph.outputs, padding.names, padding.shapes, strict=True):
+        known = dict(enumerate(shape[:3] if name == "masks" and varying else shape))
+        if has_batch and (padding.images is None or name in padding.names[-2:]):
+            del known[0]
+        if output.shape is not None:
+            output.shape = ir.Shape([known.get(axis, n) for axis, n in enumerate(output.shape)])
+
+
 def _detectors(model: nn.Module) -> list[tuple[nn.Module, ModuleType]]:
     pairs = ((module, library) for module in model.modules() for library in _LIBRARIES)
     return [(module, library) for module, library in pairs if library.base_of(module)]
@@ -122,6 +137,7 @@ class Detector:
 
     def padding(self, example: Example, candidates: int) -> Padding:
         reference, calls = Reference(self._model, example), list[Found]()
+        batches: list[bool] = []
 
         def output_with(stand_in: Callable[..., Any]) -> Any:
             with replaced(self._forward, stand_in):
@@ -129,24 +145,30 @@ class Detector:
 
         def noted(*args: Any, **kwargs: Any) -> Found:
             found: Found = original(self._forward)(*args, **kwargs)
+            batches.extend(torch.is_tensor(x) for x in (*args, *kwargs.values()))
             calls.append(trees.mapped(trees.copied, found))
             return found
 
         leaves = trees.tensor_leaves(output_with(noted))
         if len(calls) != 1:
             raise self._refusal(f"it runs the detector's forward {len(calls)} times", _BARE)
+        rows = self._library.limit(self._module)
         if self._passes_on(output_with):
             paths, images = [(key,) for key in calls[0][0]], None
+            columns = zip(*(image.values() for image in calls[0]), strict=True)
+            tails = (map(max, zip(*(x.shape[1:] for x in xs), strict=True)) for xs in columns)
+            shapes = [(len(calls[0]), rows, *tail) for tail in tails]
         else:
             paths = [leaf.path for leaf in leaves]
             images = self._images_of_rows(output_with, calls[0], names_for(paths, "output"))
+            shapes = [() if image is None else (rows,) for image in images]
         names = names_for(paths, "output")
         names = names_for([(name,) for name in (*names, *EXTRA_OUTPUTS)], "output")
 
         def run(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[torch.Tensor]:
             return self._run(args, kwargs, candidates, is_whole=images is None)
 
-        return Padding(run, names, images)
+        return Padding(run, names, images, [*shapes, *[(len(calls[0]),)] * 2], not any(batches))
 
     @staticmethod
     def _passes_on(output_with: Callable[..., Any]) -> bool:
@@ -209,22 +231,8 @@ class Detector:
         with replaced(self._forward, detect):
             output = self._model(*args, **kwargs)
         (found,) = results
-        if is_whole:
-            outputs = [_declared(x, key) for key, x in found.columns.items()]
-        else:
-            outputs = list(flattened(output))
+        outputs = found.columns.values() if is_whole else flattened(output)
         return [*outputs, found.count, found.capped]
-
-
-def _declared(x: torch.Tensor, key: str) -> torch.Tensor:
-    """`x`, with its fixed sizes stated in the file. The tracer can't infer them past a Loop."""
-    varies = x.shape[3:] if key == "masks" else ()  # as large as the image
-    sizes = [fixed(size) for size in x.shape[1 : x.ndim - len(varies)]]
-    return x.reshape(
-        settle(x.shape[0]) if varies or is_static(settle(x.shape[0])) else -1,
-        *sizes,
-        *settle(varies),
-    )
 
 
 def _made_up(like: torch.Tensor, count: int, rows: int) -> torch.Tensor:

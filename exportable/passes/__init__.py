@@ -8,12 +8,19 @@ from exportable.capture.export_call import ExportCall
 from exportable.passes.control_flow import carve
 from exportable.passes.empty_tensors import keep_leading_axes, reshape_empty_tensors
 from exportable.passes.kernels import supply_kernels
+from exportable.passes.suppression import keep_every_score
 
 #: Changes a graph in place, and says whether it did.
 Pass = Callable[[ir.Model, ExportCall], bool]
 
 #: In order. They run under both exporters, and under dynamo before its optimiser.
-PASSES: list[Pass] = [reshape_empty_tensors, keep_leading_axes, carve, supply_kernels]
+PASSES: list[Pass] = [
+    reshape_empty_tensors,
+    keep_leading_axes,
+    carve,
+    keep_every_score,
+    supply_kernels,
+]
 
 
 def run(model: ir.Model, call: ExportCall) -> bool:

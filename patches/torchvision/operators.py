@@ -8,13 +8,15 @@ import torch
 
 import exportable
 from exportable import ops
-from exportable.capture.export_call import ExportCall
+from exportable.capture.export_call import ExportCall, current_target
+from exportable.capture.markers import OPSET
 from exportable.capture.onnx_nodes import can_emit, onnx_node
 from exportable.capture.sizes import Size, example_value, is_static, settle
 from exportable.ops.detection import boxes as box_maths
 from exportable.ops.detection import deformable, roi_variants
 from exportable.ops.detection.nms import nms
 from exportable.ops.detection.rois import to_rois
+from exportable.ops.detection.sampling import sampled_roi_pool
 
 Boxes = torch.Tensor | Sequence[torch.Tensor]
 
@@ -85,14 +87,16 @@ def roi_align(
 @exportable.patch(
     "torchvision.ops:roi_pool",
     name="operators.roi_pool",
-    when=lambda call: call.exporter == "dynamo",
+    when=lambda call: call.exporter == "dynamo" or not current_target().has("MaxRoiPool"),
 )
 def roi_pool(x: torch.Tensor, boxes: Boxes, size: Any, scale: float) -> Any:
-    """Dynamo fails to translate roi_pool, although ONNX has it as MaxRoiPool."""
+    """Dynamo fails to translate roi_pool, and neither TensorRT nor CUDA has MaxRoiPool."""
     size = _fixed_pair(size)
     if size is None or not can_emit():
         return NotImplemented
     rois = to_rois(boxes)
+    if not current_target().has("MaxRoiPool") and can_emit(OPSET):
+        return sampled_roi_pool(x, rois, size, scale)
     attributes: dict[str, Any] = {"pooled_shape": list(size), "spatial_scale": float(scale)}
     return onnx_node("MaxRoiPool", [x, rois], attributes, shape=(rois.shape[0], x.shape[1], *size))
 

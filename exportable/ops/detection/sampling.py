@@ -1,12 +1,16 @@
-"""RoI align from gathers and sums, for a fixed number of boxes in each image."""
+"""RoI align and RoI pooling from gathers, for runtimes that lack those operators."""
 
 import math
 from collections.abc import Sequence
 
 import torch
 
-from exportable.capture.sizes import fixed, shape_of, size_tensor
+from exportable.capture.sizes import Size, fixed, shape_of, size_tensor
+from exportable.ops.detection.iteration import iterated
 from exportable.ops.detection.rois import pyramid_levels
+
+#: No bin has more. TensorRT counts the turns of a Loop in 32 bits.
+_MOST_PIXELS = 2**31 - 1
 
 
 def sampled_roi_align(
@@ -77,3 +81,50 @@ def _taps(
     places = torch.cat([before, torch.minimum(before + 1, last)], 2).long()
     share = inside.to(low.dtype) / samples
     return places, torch.cat([(1 - (at - before)) * share, (at - before) * share], 2)
+
+
+def sampled_roi_pool(
+    x: torch.Tensor, rois: torch.Tensor, size: tuple[int, int], scale: float
+) -> torch.Tensor:
+    """`roi_pool` of `x` `(B, C, H, W)` at `rois` `(N, 5)`, with no MaxRoiPool.
+
+    Each turn of a loop reads one more pixel of every bin, until the largest bin is done.
+    """
+    channels, (height, width) = fixed(x.shape[1]), shape_of(x)[2:]
+    rois = rois.to(torch.promote_types(rois.dtype, torch.float32))
+    # One spare box, so that no runtime is asked for the maximum of nothing.
+    rois = torch.cat([rois, rois.new_zeros((1, 5))])
+    corners = rois[:, 1:] * scale
+    corners = corners.sign() * (corners.abs() + 0.5).floor()  # halves round away from zero
+    top, tall = _bins(corners[:, 1:2], corners[:, 3:], height, size[0])
+    left, wide = _bins(corners[:, :1], corners[:, 2:3], width, size[1])
+    lines = rois[:, :1].long() * height + top
+    area = tall[:, :, None] * wide[:, None]
+    first = (lines[:, :, None] * width + left[:, None]) * (area > 0).long()
+    across = wide[:, None].expand(-1, size[0], -1).reshape(-1).clamp(min=1)
+    first, area = first.reshape(-1), area.reshape(-1)
+    last, largest = (area - 1).clamp(min=0), area.float().max()
+    table = x.permute(0, 2, 3, 1).reshape(-1, channels)
+
+    def turn(best: torch.Tensor, step: torch.Tensor) -> tuple[list[torch.Tensor], torch.Tensor]:
+        place = torch.minimum(step, last)
+        row = torch.div(place, across, rounding_mode="trunc")
+        values = table.index_select(0, first + place + row * (width - across))
+        return [torch.maximum(best, values), step + 1], (step + 1).float().max() < largest
+
+    start = [table.index_select(0, first), torch.ones(1, dtype=torch.int64, device=x.device)]
+    pooled = iterated(turn, start, _MOST_PIXELS)[0]
+    pooled = torch.where(area[:, None] > 0, pooled, pooled.new_zeros(()))
+    return pooled.reshape(-1, *size, channels).permute(0, 3, 1, 2)[:-1].contiguous()
+
+
+def _bins(
+    low: torch.Tensor, high: torch.Tensor, cells: Size, bins: int
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Along one axis, from the boxes' ends `(N, 1)`: each bin's first cell, and how many it has."""
+    steps = torch.arange(bins + 1, device=low.device).to(low.dtype)
+    edges = (high - low + 1).clamp(min=1) / bins * steps
+    end = size_tensor(cells, low.device).to(low.dtype)
+    starts = torch.minimum((edges[:, :-1].floor() + low).relu(), end)
+    ends = torch.minimum((edges[:, 1:].ceil() + low).relu(), end)
+    return starts.long(), (ends - starts).long()

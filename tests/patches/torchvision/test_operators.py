@@ -45,6 +45,20 @@ def test_roi_operators(exporter, opset):
     assert graph.ops["MaxRoiPool"] == 2
 
 
+@pytest.mark.parametrize(("exporter", "target"), [("tracer", "tensorrt"), ("dynamo", "cuda")])
+def test_roi_pool_for_a_gpu_has_no_max_roi_pool(exporter, target):
+    def both(x, rois):
+        return ops.RoIPool((2, 3), 0.5)(x, rois), ops.roi_pool(x, [rois[:, 1:]], 7, 0.9)
+
+    others = [regions(3, 14, 9, 200), regions(1, 8, 8, 1), regions(2, 8, 8, 0)]
+    others[0][1][0, 1:] = torch.tensor([20, 20, 3, 3])  # corners swapped
+    example = regions(2, 10, 12, 5)
+    example[1][:, 0] = 0
+    graph = assert_exports(Apply(both), example, exporter, [IMAGE, COUNT], others, 0, target=target)
+    assert "operators.roi_pool" in graph.applied.patches
+    assert (graph.ops["MaxRoiPool"], graph.ops["Loop"]) == (0, 2)
+
+
 def test_channels_that_do_not_fit_the_bins_are_refused_as_usual():
     model = ops.PSRoIAlign(5, 1.0, 2)
     with exportable.patched(model), pytest.raises(RuntimeError, match="multiple of pooling"):
