@@ -77,11 +77,19 @@ def downstream(
 ) -> set[ir.Value]:
     """`values`, and every value computed from them other than through a `stop` node."""
     reached = set(values)
-    for node in model.graph if reached else ():
-        bodies = (a.value for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH)
-        inner = [node, *(n for body in bodies for n in body.all_nodes())]
-        if not stop(node) and any(v in reached for n in inner for v in (*n.inputs, *n.outputs)):
-            reached.update(value for n in inner for value in n.outputs)
+
+    def follow(graph: ir.Graph) -> None:
+        for node in graph:
+            bodies = [a.value for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
+            inner = [node, *(n for body in bodies for n in body.all_nodes())]
+            if not stop(node) and any(v in reached for n in inner for v in (*n.inputs, *n.outputs)):
+                reached.update(node.outputs)
+                for body in bodies:
+                    reached.update(body.inputs)
+                    follow(body)
+
+    if reached:
+        follow(model.graph)
     return reached
 
 

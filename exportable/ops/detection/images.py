@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from fractions import Fraction
 
 import torch
 import torch.nn.functional as F
@@ -19,8 +18,8 @@ from exportable.capture.sizes import (
     size_tensor,
 )
 
-#: For runtimes without float64, rounding is looked up for sides of up to this many pixels.
-TABULATED_SIDE = 8192
+#: For runtimes without float64, rounding is exact for sides of up to this many bits.
+_SIDE_BITS = 16
 
 
 def resized_size(
@@ -87,26 +86,32 @@ def _in_float64(sides: torch.Tensor, min_size: int, max_size: int) -> torch.Tens
 
 
 def _without_float64(sides: torch.Tensor, min_size: int, max_size: int) -> torch.Tensor:
-    """The exact quotient, less one where float64 would fall short of a whole product."""
+    """The exact quotient, less one where float64 would fall short of a whole product.
+
+    TensorRT computes shapes only from a few integers. These stay below 2**31, for OpenVINO.
+    """
+
+    def divided(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+        return torch.div(a, b, rounding_mode="trunc")
+
+    def power_of_two(least: torch.Tensor) -> torch.Tensor:
+        powers = torch.tensor([2**n for n in range(_SIDE_BITS)], device=sides.device)
+        return 1 + (powers * (powers < least[:, None]).long()).sum(1)
+
     short, long = sides.amin(0, keepdim=True), sides.amax(0, keepdim=True)
     by_long = (long * min_size > short * max_size).long()
     limit = min_size + by_long * (max_size - min_size)
     side = short + by_long * (long - short)
-    exact = torch.div(sides * limit, side, rounding_mode="trunc")
+    exact = divided(sides * limit, side)
 
-    def look_up(table: Sequence[float], index: torch.Tensor) -> torch.Tensor:
-        return torch.tensor(table, dtype=torch.float32, device=sides.device).index_select(0, index)
-
-    row = torch.where(side > TABULATED_SIDE, torch.zeros_like(side), side)
-    loss = look_up(_losses(min_size) + _losses(max_size), row + by_long * (TABULATED_SIDE + 1))
-    # The relative loss that a product survives: half the gap to the float64 below it.
-    slack = [2 ** (n - 1).bit_length() / (2 * max(n, 1)) for n in range(max_size + 1)]
-    falls_short = (exact * side == sides * limit) & (loss > look_up(slack, exact))
-    return exact - falls_short.long()
-
-
-@functools.lru_cache(maxsize=8)
-def _losses(limit: int) -> tuple[float, ...]:
-    """By side, how far float64 `limit / side` is below the true ratio, relatively, in 2**-53."""
-    sides = range(1, TABULATED_SIDE + 1)
-    return (0.0, *(float((1 - Fraction(limit / side) * side / limit) * 2**53) for side in sides))
+    # `top / bottom` is the mantissa of `limit / side`. `rest / bottom` lies past its last bit.
+    top = limit * power_of_two(divided(side + limit - 1, limit))
+    bottom = side * power_of_two(divided(limit + side * 2, side * 2))
+    rest = top
+    for _ in range(4):  # 52 bits
+        rest = rest * 2**13 - divided(rest * 2**13, bottom) * bottom
+    # If that is rounded off, the product loses more or less than half the gap to the float below.
+    loses = (rest * 2 < bottom) & (exact * rest * 4 > top * power_of_two(exact))
+    resized = exact - (loses & (exact * side == sides * limit)).long()
+    # TensorRT bounds each step on its own, and would take the result to be negative, or huge.
+    return torch.minimum(resized, resized.new_full((1,), max_size)).maximum(resized.new_ones(1))

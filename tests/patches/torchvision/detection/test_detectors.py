@@ -78,7 +78,7 @@ def test_ssd_with_steps_and_a_transform_of_any_size():
 
 def test_a_graph_for_tensorrt_has_no_float64():
     model = build(rcnn)
-    graph = assert_exports(model, (3, 60, 80), "tracer", SIZE, SHAPES, target="tensorrt")
+    graph = assert_exports(model, (3, 60, 80), "tracer", SIZE, SHAPES, target="tensorrt", opset=11)
     casts = [node for node in graph.proto.graph.node if node.op_type == "Cast"]
     assert graph.proto.graph.node and all(node.attribute[0].i != 11 for node in casts)
 
