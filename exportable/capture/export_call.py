@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal
 
 from exportable.targets import TARGETS, Target
@@ -31,6 +31,18 @@ class ExportCall:
     batch_only: bool = False
     #: Whether a size has come to depend on values, earlier in this trace. Then it may be 0.
     ragged: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class ForTargets:
+    """A patch's `when` that asks only about the target. For other targets it is not even matched,
+    so nobody is warned that the code differs from what it was written for.
+    """
+
+    suits: Callable[[Target], bool]
+
+    def __call__(self, call: ExportCall) -> bool:
+        return self.suits(TARGETS[call.target])
 
 
 _NO_CALL = ExportCall()

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from exportable.capture.export_call import ExportCall, current_export, during
+from exportable.capture.export_call import ExportCall, ForTargets, current_export, during
 from exportable.capture.recording import is_tracing
 from exportable.capture.reporting import reported_to
 from exportable.engine import functions
@@ -83,7 +83,9 @@ class Session:
         self.members = {id(module) for module in model.modules()}
         self._by_state = {id(vars(module)): module for module in model.modules()}
         self.reach = Reach(model)
-        self._matches = Matches(model, self.reach, options.patches, options.bind, ledger.add)
+        call = ExportCall(target=options.target)
+        patches = [p for p in options.patches if not isinstance(p.when, ForTargets) or p.when(call)]
+        self._matches = Matches(model, self.reach, patches, options.bind, ledger.add)
         self._operators = OperatorMode(self._matches.operators, self._run)
         self._routes: dict[int, list[Route]] = {}
         self._rewrites: dict[int, Rewrite] = {}

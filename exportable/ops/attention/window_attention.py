@@ -7,6 +7,7 @@ import torch.nn.functional as F
 
 from exportable.capture.export_call import current_target
 from exportable.capture.sizes import Size, fixed, is_static, settle
+from exportable.ops.attention.fused import can_fuse, fused_attention, scaled, unit
 from exportable.ops.attention.window_layout import MASKED, WindowLayout
 from exportable.ops.attention.window_tables import unfolded
 from exportable.torch_internals import assume
@@ -58,6 +59,12 @@ def window_attention(
     """
     batch, channels = settle(x.shape[0]), fixed(x.shape[-1])
     count, tokens, width = layout.count, layout.tokens, channels // heads
+    scale = width**-0.5 if scale is None else scale
+    if can_fuse(x) and not dropout:
+        stacked = qkv(layout.partition(x, batch * count, tokens))
+        stacked = stacked.reshape(batch * count, tokens, 3 * heads, width)
+        out = _fused(stacked, layout, batch, bias, scale, cosine)
+        return proj(layout.merge(out, batch, channels))
     static = is_static(count, tokens)
     # Dynamo's time for an operator grows with the number of its axes that vary.
     windows = (batch, count) if static else (batch * count,)
@@ -65,8 +72,8 @@ def window_attention(
     stacked = qkv(layout.partition(x, *windows, tokens)).reshape(*windows, tokens, 3 * heads, width)
     q, k, v = _swap(stacked, token_axis).split([heads] * 3, dim=token_axis)
     if cosine:
-        q, k = _unit(q), _unit(k)
-    q = q * (width**-0.5 if scale is None else scale)
+        q, k = unit(q), unit(k)
+    q = q * scale
 
     mask = None
     if layout.shifts:
@@ -103,14 +110,33 @@ def window_attention(
     return layout.merge(proj(out.reshape(*windows, tokens, channels)), batch, channels)
 
 
+def _fused(
+    stacked: torch.Tensor,
+    layout: WindowLayout,
+    batch: Size,
+    bias: torch.Tensor,
+    scale: float | torch.Tensor,
+    cosine: bool,
+) -> torch.Tensor:
+    """Attention as one node, on `(windows, tokens, 3 * heads, width)`.
+
+    The mask goes into the channels, so that all windows share one bias.
+    """
+    tokens, heads = layout.tokens, fixed(stacked.shape[2]) // 3
+    q, k, v = stacked.split([heads] * 3, dim=2)
+    q, k = scaled(q, k, scale, cosine)
+    if layout.shifts:
+        labels = 2 ** len(layout.axes)
+        regions = layout.regions(layout.count, tokens, 1, 1)
+        inside = (regions == torch.arange(labels, device=q.device)).to(q.dtype)
+        inside = inside.repeat(batch, 1, heads, 1)
+        q, k = _with_regions(q, k, inside)
+    return fused_attention(q, k, v, bias.reshape(1, heads, tokens, tokens))
+
+
 def _swap(x: torch.Tensor, axis: int) -> torch.Tensor:
     """Swap `axis` and the next. The tracer refuses `transpose` where it has lost the rank."""
     return x.permute(*range(axis), axis + 1, axis, *range(axis + 2, x.dim()))
-
-
-def _unit(x: torch.Tensor) -> torch.Tensor:
-    """`F.normalize`, less the Shape and Expand nodes that it exports as."""
-    return x / torch.linalg.vector_norm(x, dim=-1, keepdim=True).clamp(min=1e-12)
 
 
 def _with_regions(
