@@ -48,4 +48,8 @@ DROP_INS: dict[str, tuple[str, ...]] = {
     **_family(_MONAI, "unet", "UNet"),
     **_family(_MONAI, "segresnet", "SegResNet"),
     **_family(_MONAI, "dynunet", "DynUNet"),
+    **dict.fromkeys(
+        ("RetinaNetDetector", "retinanet_resnet50_fpn_detector"),
+        ("monai.apps.detection.networks.retinanet_detector",),
+    ),
 }

@@ -22,6 +22,7 @@ from exportable.findings import ExportError, Finding
 from exportable.ops.detection.padded import CANDIDATES
 from exportable.ops.detection.results import Padded
 from exportable.passes import reading
+from exportable.patches.monai import _padded as monai_detectors
 from exportable.patches.torchvision.detection import _padded as torchvision_detectors
 from exportable.torch_internals import has_forward_hooks
 from exportable.verification import graphs
@@ -29,7 +30,7 @@ from exportable.verification.reference import Reference
 
 Found = list[dict[str, torch.Tensor]]
 #: Each has `base_of`, `limit`, `replaced_parts`, `objection` and `detect`.
-_LIBRARIES: tuple[ModuleType, ...] = (torchvision_detectors,)
+_LIBRARIES: tuple[ModuleType, ...] = (torchvision_detectors, monai_detectors)
 _BARE = "Export the detector itself, and do the rest after the graph."
 
 
@@ -110,7 +111,8 @@ class Detector:
             raise self._refusal(
                 f"it holds {len(found) or 'no'} detector{'s' * bool(found)}",
                 "It takes one of torchvision's Faster, Mask or Keypoint R-CNN, RetinaNet, FCOS or"
-                " SSD. For another model, see ops.padded_nms and ops.sampled_roi_align.",
+                " SSD, or MONAI's RetinaNetDetector. For another model, see ops.padded_nms and"
+                " ops.sampled_roi_align.",
             )
         ((self._module, self._library),) = found
         self._forward = self._library.base_of(self._module).forward

@@ -27,6 +27,10 @@ class Detections(NamedTuple):
         tails = all(outputs[i].shape[1:] == like[i].shape[1:] for i in self.members)
         return tails and len(rows) == 1 and rows != {()}
 
+    def boxes_in(self, outputs: Sequence[np.ndarray]) -> np.ndarray:
+        boxes = outputs[self.boxes]
+        return boxes[:, :4] if self.boxes == self.scores else boxes
+
     def scores_in(self, outputs: Sequence[np.ndarray]) -> np.ndarray:
         scores = outputs[self.scores]
         return scores if scores.ndim == 1 else scores[:, 4]
@@ -35,7 +39,7 @@ class Detections(NamedTuple):
         self, ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray], tolerance: float
     ) -> np.ndarray:
         """For each of our rows, their row with the same box, score and label, or -1."""
-        boxes, scores = ours[self.boxes][:, :4], self.scores_in(ours)
+        boxes, scores = self.boxes_in(ours), self.scores_in(ours)
         box_limit, score_limit = (tolerance * scale(x) + 1e-30 for x in (boxes, scores))
         their_scores = self.scores_in(theirs)
         labels = [i for i in self.members if ours[i].ndim == 1 and not is_real(ours[i])]
@@ -43,7 +47,7 @@ class Detections(NamedTuple):
         free = np.ones(len(their_scores), bool)
         for row in range(len(boxes) if free.size else 0):
             cost = np.maximum(
-                distance(boxes[row], theirs[self.boxes][:, :4]).max(1) / np.float64(box_limit),
+                distance(boxes[row], self.boxes_in(theirs)).max(1) / np.float64(box_limit),
                 distance(scores[row], their_scores) / np.float64(score_limit),
             )
             for i in labels:
@@ -96,12 +100,12 @@ class Rows:
             return None
         text = f"{lost.sum()} of {lost.size} detections are missing or moved, {extra.sum()} are new"
         outputs, row = (self.expected, lost.argmax()) if lost.any() else (self.got, extra.argmax())
-        box = ", ".join(f"{v:.1f}" for v in outputs[self.group.boxes][row, :4])
+        box = ", ".join(f"{v:.1f}" for v in self.group.boxes_in(outputs)[row])
         return f"{text} (the first: box [{box}], score {self.group.scores_in(outputs)[row]:.3g})"
 
 
 def find_detections(outputs: Sequence[Leaf]) -> list[Detections]:
-    """Each group of sibling outputs with `(N, 4)` boxes and `(N,)` scores, and the like of them.
+    """Each group of sibling outputs with boxes, `(N, 4)` or in 3-D `(N, 6)`, and `(N,)` scores.
 
     Scores are known by their key, or by falling order. One `(N, 5)` or `(N, 6)` tensor of box,
     score and label counts too.
@@ -125,7 +129,9 @@ def find_detections(outputs: Sequence[Leaf]) -> list[Detections]:
 
 
 def _is_boxes(x: np.ndarray) -> bool:
-    return is_real(x) and x.ndim == 2 and x.shape[1] == 4
+    if not is_real(x) or x.ndim != 2:
+        return False
+    return x.shape[1] == 4 or (x.shape[1] == 6 and bool((x[:, 3:] >= x[:, :3]).all()))
 
 
 def _is_scores(leaf: Leaf) -> bool:

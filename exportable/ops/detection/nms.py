@@ -7,6 +7,7 @@ from exportable.capture.export_call import sizes_now_vary
 from exportable.capture.onnx_nodes import can_emit, onnx_node
 from exportable.capture.recording import by_tracer
 from exportable.capture.sizes import size_min, size_tensor
+from exportable.ops.detection.padded import survivors
 
 #: Groups are laid out in rows of this many, when there are many boxes.
 _GROUPS_PER_ROW = 8
@@ -28,6 +29,24 @@ def batched_nms(
     boxes = boxes.to(torch.promote_types(boxes.dtype, torch.float32))
     shifts = _group_shifts(boxes, groups.long())
     return nms(boxes + torch.cat([shifts, shifts], 1), scores, iou_threshold, limit)
+
+
+def batched_nms_3d(
+    boxes: torch.Tensor,
+    scores: torch.Tensor,
+    groups: torch.Tensor,
+    iou_threshold: float,
+    limit: int,
+) -> torch.Tensor:
+    """`batched_nms` of boxes `(N, 6)`, for which ONNX has no operator. It compares all pairs."""
+    # One spare box, so that no runtime is asked for the maximum of nothing.
+    boxes = torch.cat([boxes, boxes.new_zeros((1, 6))])
+    scores, groups = (torch.cat([x, x.new_zeros(1)]) for x in (scores, groups))
+    order = scores.topk(scores.shape[0])[1]
+    present = order < size_tensor(scores.shape[0] - 1, order.device)
+    boxes, groups = take(order, boxes, groups)
+    kept = survivors(boxes[None], present[None], groups[None], iou_threshold, limit)[0]
+    return order.index_select(0, indices_of(kept & (kept.float().cumsum(0) <= limit)))
 
 
 def nms(

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import torch
 
-from exportable.capture.sizes import Size, example_value, size_tensor
+from exportable.capture.sizes import Size, example_value, fixed, size_tensor
+from exportable.ops.detection.padded import padded_nms, rows_at
 
 
 class Padded(NamedTuple):
@@ -25,6 +26,22 @@ class Padded(NamedTuple):
             if "masks" in own:
                 own["masks"] = own["masks"].narrow(2, 0, height).narrow(3, 0, width)
         return found
+
+
+def best_detections(
+    boxes: torch.Tensor,
+    scores: torch.Tensor,
+    labels: torch.Tensor,
+    iou_threshold: float,
+    limit: int,
+    candidates: int,
+) -> Padded:
+    """The boxes, scores and labels that `padded_nms` keeps of a fixed number. Not yet `zeroed`."""
+    candidates = min(candidates, fixed(scores.shape[1]))
+    kept, count, capped = padded_nms(boxes, scores, labels, iou_threshold, limit, candidates)
+    columns = {"boxes": rows_at(boxes, kept)}
+    columns |= {"scores": scores.gather(1, kept), "labels": labels.gather(1, kept)}
+    return Padded(columns, count, capped)
 
 
 def zeroed(x: torch.Tensor, count: torch.Tensor) -> torch.Tensor:

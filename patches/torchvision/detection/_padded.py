@@ -4,6 +4,7 @@ These stand in for `forward` under `fixed_outputs=True`. They call the model's b
 anchor generator and box coder, and do the rest themselves.
 """
 
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from exportable.ops.detection.boxes import has_min_size
 from exportable.ops.detection.images import pad_to_batch, pad_to_multiple, resized_size
 from exportable.ops.detection.keypoints import keypoints_in
 from exportable.ops.detection.padded import only, padded_topk, rows_at, survivors
-from exportable.ops.detection.results import Padded, clipped, zeroed
+from exportable.ops.detection.results import Padded, best_detections, clipped, zeroed
 from exportable.patches.torchvision.detection import two_stage
 
 Images = torch.Tensor | Sequence[torch.Tensor]
@@ -27,8 +28,8 @@ Features = dict[str, torch.Tensor]
 
 def base_of(module: nn.Module) -> Any:
     """The class of torchvision's whose `forward` makes `module` a detector, if there is one."""
-    from torchvision.models import detection
-
+    if (detection := sys.modules.get("torchvision.models.detection")) is None:
+        return None
     kinds = (detection.generalized_rcnn.GeneralizedRCNN, detection.RetinaNet, detection.FCOS)
     return next((kind for kind in (*kinds, detection.ssd.SSD) if isinstance(module, kind)), None)
 
@@ -151,7 +152,7 @@ def _one_stage(detector: Any, batch: _Batch, features: Features, candidates: int
     decode = coder.decode if family == "FCOS" else coder.decode_single
     boxes = batch.clip(_decoded(decode, outputs["bbox_regression"], anchors, rows))
     scores = only(scores > detector.score_thresh, scores)
-    return _best(detector, boxes, scores, labels, candidates, ("boxes", "scores", "labels"))
+    return best_detections(boxes, scores, labels, detector.nms_thresh, limit(detector), candidates)
 
 
 def _two_stages(detector: Any, batch: _Batch, features: Features, candidates: int) -> Padded:
@@ -174,7 +175,8 @@ def _two_stages(detector: Any, batch: _Batch, features: Features, candidates: in
     scores = only(is_real.reshape(-1, 1), logits.softmax(1)[:, 1:]).reshape(-1, count * classes)
     scores = only((scores > heads.score_thresh) & has_min_size(boxes, 0.01), scores)
     labels = torch.arange(1, classes + 1, device=scores.device).repeat(count).expand_as(scores)
-    found = _best(heads, boxes, scores, labels, candidates, ("boxes", "labels", "scores"))
+    found = best_detections(boxes, scores, labels, heads.nms_thresh, limit(detector), candidates)
+    found.columns["scores"] = found.columns.pop("scores")  # R-CNN has them after the labels
 
     def by_image(x: torch.Tensor) -> torch.Tensor:
         return x.reshape(-1, heads.detections_per_img, *map(fixed, x.shape[1:]))
@@ -229,23 +231,6 @@ def _decoded(
     """The boxes `(images, N, 4)` of the anchors at `rows` `(images, N)`."""
     boxes = decode(rows_at(offsets, rows).reshape(-1, 4), anchors.index_select(0, rows.reshape(-1)))
     return boxes.reshape(-1, fixed(rows.shape[1]), 4)
-
-
-def _best(
-    settings: Any,
-    boxes: torch.Tensor,
-    scores: torch.Tensor,
-    labels: torch.Tensor,
-    candidates: int,
-    keys: Sequence[str],
-) -> Padded:
-    candidates = min(candidates, fixed(scores.shape[1]))
-    kept, count, capped = ops.padded_nms(
-        boxes, scores, labels, settings.nms_thresh, settings.detections_per_img, candidates
-    )
-    columns = {"boxes": rows_at(boxes, kept)}
-    columns |= {"scores": scores.gather(1, kept), "labels": labels.gather(1, kept)}
-    return Padded({key: columns[key] for key in keys}, count, capped)
 
 
 def _pasted(
