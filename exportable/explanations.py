@@ -65,6 +65,11 @@ EXPLANATIONS = {
         " `.numpy()` or an `if`, and the graph holds the example's. Keep the value in a tensor,"
         " and choose between results with `torch.where`."
     ),
+    "kept-float32": (
+        "How much of a float16 graph computes in float16, and which modules keep steps in float32"
+        " and why. It is a warning if most multiply-adds stay in float32. The report's"
+        " `kept_in_float32` has every module."
+    ),
     "large-constants": (
         "The graph holds constants far larger than the model's weights. A grid, a mask or a"
         " repeated tensor was folded into the file: broadcast it instead."
@@ -135,6 +140,16 @@ EXPLANATIONS = {
     "patch-overridden": (
         "A patch does the work of several methods, and some module overrides or hooks one of"
         " them. Around that module the original code runs."
+    ),
+    "precision-loss": (
+        "A graph of lower precision than its model is further off than the tolerance. For float16"
+        " and bfloat16, the finding names the step whose rounding takes it there: keep that in"
+        " float32. For int8, calibrate on inputs like the example, or raise the tolerance."
+    ),
+    "precision-range": (
+        "A value is too large or too small for float16, which holds 0.00006 to 65,504 in full. A"
+        " CPU hides that, and a GPU does not. Keep the step in float32, as"
+        ' `export(precision="float16")` does.'
     ),
     "provider": (
         "A GPU provider of onnxruntime is installed but did not start, so the trials ran on the"

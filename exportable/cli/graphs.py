@@ -32,6 +32,11 @@ class Exporter(enum.StrEnum):
     tracer = "tracer"
 
 
+class Precision(enum.StrEnum):
+    float32 = "float32"
+    float16 = "float16"
+
+
 _export = functools.partial(option, "Export")
 _check = functools.partial(option, "Verification")
 
@@ -143,6 +148,12 @@ def export(
     external_data: Annotated[
         bool, _export(help="Put the weights in a file of their own, OUTPUT.data.")
     ] = False,
+    precision: Annotated[
+        Precision, _export(help="`float16` converts all but what would overflow or lose too much.")
+    ] = Precision.float32,
+    io_precision: Annotated[
+        Precision, _export(help="The type of the inputs and outputs of a float16 graph.")
+    ] = Precision.float32,
     *,
     checks: Checks,
     printing: Printing,
@@ -176,6 +187,8 @@ def export(
             nms_candidates=nms_candidates,
             metadata=entries,
             external_data=external_data,
+            precision=str(precision),
+            io_precision=str(io_precision),
             on_progress=progress,
             **checks.keywords(),
         )

@@ -24,8 +24,8 @@ from exportable.findings import Finding, Severity
 from exportable.passes import reading
 from exportable.verification import Report, Trial, claims, graphs, runtimes
 from exportable.verification.audit import Audit, Checks
-from exportable.verification.localise import localise
 from exportable.verification.poolers import as_after_the_example
+from exportable.verification.precision import blame
 
 # Some faults leave no suspect, so `patched` tries a model this small in any case, for a while.
 _SMALL_WEIGHTS = 20_000_000
@@ -55,6 +55,9 @@ class Verdict:
     is_broken: bool = False
     #: TensorRT's engine, if it was built and is to be saved.
     engine: bytes | None = None
+    #: With `Checks.keeps_audit`, what it takes to judge another form of the graph.
+    audit: Audit | None = None
+    evidence: Evidence | None = None
 
 
 def judge(call: Call, graph: reading.Source, checks: Checks, evidence: Evidence) -> Verdict:
@@ -106,7 +109,7 @@ class _Judging:
             return Verdict(report, is_broken=True)
         audit.checks.progress("comparing the graph with the model")
         for trial in audit.record(itertools.chain(self._trials(), self._other_ways())):
-            if trial.failed and (self._quick or audit.judge.overrun):
+            if trial.failed and (self._quick or audit.judge.overrun or not audit.checks.explains):
                 break
         audit.finish(self._line_of)
         report.findings = [self._with_line(finding) for finding in report.findings]
@@ -115,7 +118,9 @@ class _Judging:
             report, claims.stated(binding) if binding.axes else "", engine=audit.engine
         )
         report.findings += itertools.starmap(self._narrowing, audit.narrowed.items())
-        if audit.failure is not None:
+        if audit.checks.keeps_audit:
+            verdict.audit, verdict.evidence = audit, self._evidence
+        if audit.failure is not None and audit.checks.explains:
             verdict.is_broken = report.trials[0].failed
             report.findings.append(self._explain(audit.failure))
         told = {(finding.file, finding.line) for finding in report.findings}
@@ -206,7 +211,7 @@ class _Judging:
         verb = "is wrong" if trial.status == "wrong" else "fails"
         what = f"the graph {verb} at {trial.label}: {trial.detail}"
         culprit, place = self._culprit(trial), self._place(trial)
-        if culprit is not None:
+        if culprit is not None and place.code != blame.CODES[0]:
             is_in_module = place.code == "exporter-at-fault" and place.file is not None
             return culprit.finding(f"{what}; {place.message}" if is_in_module else what, "error")
         finding = dataclasses.replace(place, message=f"{what}; {place.message}".rstrip("; "))
@@ -218,7 +223,7 @@ class _Judging:
             return Finding("wrong-graph", "", remedy=_BY_HAND, severity="error")
         self._audit.checks.progress(f"looking for the cause at {trial.label}")
         try:
-            return localise(self._audit.judge, self._audit.graph, trial)
+            return blame.locate(self._audit.judge, self._audit.graph, trial)
         except Exception as error:  # the verdict stands without its explanation
             message = f"a search for the cause failed: {runtimes.brief(error)}"
             code = "mismatch" if trial.status == "wrong" else "run-error"

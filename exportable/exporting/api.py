@@ -20,7 +20,7 @@ from exportable.diagnosis import verdict
 from exportable.engine.registry import all_patches
 from exportable.engine.session import Options
 from exportable.engine.state import in_eval_mode
-from exportable.exporting import choice, engine_file, finishing, pipeline, staging
+from exportable.exporting import choice, engine_file, finishing, lowering, pipeline, staging
 from exportable.exporting.fixed_outputs import candidates_for, padding_of_graph, read_call
 from exportable.exporting.state.check import add_calls, explicit_for_graph
 from exportable.exporting.state.wrapper import Explicit
@@ -68,7 +68,8 @@ def verify(
         dynamic_axes: What the export was given, to report an axis that came out fixed.
         dynamic_shapes: The same. The trials keep within each `Dim`'s min and max.
         opset_version: What the export was given, to report another.
-        tolerance: The error allowed, relative to the largest magnitude in each output: 1e-3.
+        tolerance: The error allowed, relative to the largest magnitude in each output: 1e-3,
+            or what suits a graph of lower precision.
         shapes: More sizes to try, by axis name: `[{"height": 720, "width": 1280}]`.
         on_progress: Called with a line of text at each step.
         examples: More real inputs, each like `args`, or a dictionary of arguments by name.
@@ -147,6 +148,8 @@ def export(
     nms_candidates: int | None = None,
     metadata: Mapping[str, str] | None = None,
     external_data: bool = False,
+    precision: str = "float32",
+    io_precision: str = "float32",
     **options: Any,
 ) -> Report:
     """Export `model` in eval mode with its patches, verify the graph, and write it to `path`.
@@ -169,6 +172,8 @@ def export(
             a cache object, and also verify several calls in a row.
         metadata: Your own entries for the file's metadata, beside its claim and the versions.
         external_data: Put the weights in `PATH.data`, as happens anyway past 2 GB.
+        precision: "float16" converts the graph, but for what would overflow or lose too much.
+        io_precision: "float16" converts its inputs and outputs too.
     """
     model, destination = _bare(model), Path(path)
     checks = _checks(target, provider, opset_version, tolerance, shapes, on_progress)
@@ -176,6 +181,8 @@ def export(
     candidates = candidates_for(fixed_outputs, nms_candidates)
     if candidates and state:
         raise ValueError("fixed_outputs=True and state=True can't be combined")
+    lowering.check(precision, io_precision, model)
+    checks = dataclasses.replace(checks, keeps_audit=precision != "float32")
     chosen = choice.named(dynamo, options)
     if time_limit is not None and not 0 < time_limit < math.inf:
         raise ValueError(f"time_limit must be a positive number of seconds, not {time_limit}")
@@ -212,6 +219,8 @@ def export(
                 outcome = choice.run(dataclasses.replace(job, seconds=time_limit), patches)
             else:
                 outcome = pipeline.run(job, patches)
+            if precision != "float32":
+                outcome = lowering.lowered(outcome, job, io_precision)
         if outcome.error is not None:
             for note in (f for f in outcome.findings if f.code == "exporter-chosen"):
                 outcome.error.add_note(f"exportable: {note}")

@@ -4,16 +4,14 @@ Booleans and narrow integers are widened, which is exact. bfloat16 is computed i
 rounded after each node, as torch does. float64 loses digits, and the user is told.
 """
 
-import functools
-from collections.abc import Sequence
-
 import onnx
 import onnx_ir as ir
 import torch
 
 from exportable.capture.export_call import ExportCall
 from exportable.capture.reporting import note
-from exportable.passes import reading
+from exportable.passes import element_types, reading
+from exportable.passes.element_types import formal
 from exportable.targets import TARGETS
 
 _T = ir.DataType
@@ -48,11 +46,11 @@ _BFLOAT16 = (
 
 def supply_kernels(model: ir.Model, call: ExportCall) -> bool:
     opset = reading.opset(model) or 20
-    types = _types(model, opset)
+    types = element_types.element_types(model)
     reals = _reals_to_replace(model, call)
     narrowed, changed = [], False
     for node in [node for node in reading.nodes(model) if node.domain == ""]:
-        schema = _schema(node.op_type, opset)
+        schema = element_types.schema(node, opset)
         main = reading.argument(node, int(node.op_type == "Where"))
         old = types.get(main)
         if schema is None or old is None:
@@ -98,20 +96,20 @@ def _compute_in(
     schema: onnx.defs.OpSchema,
     old: ir.DataType,
     new: ir.DataType,
-    types: dict[ir.Value | None, ir.DataType | None],
+    types: element_types.Types,
 ) -> None:
     """Put Casts around `node`, at each input and output that has the type of its main input."""
     assert node.graph is not None
-    variable = _formal(schema.inputs, int(node.op_type == "Where"))
+    variable = formal(schema.inputs, int(node.op_type == "Where"))
     for index, value in enumerate(node.inputs):
         is_real = old.is_floating_point() and types.get(value) == old
-        if value is not None and (is_real or _formal(schema.inputs, index) == variable):
+        if value is not None and (is_real or formal(schema.inputs, index) == variable):
             cast = ir.node("Cast", [value], {"to": int(new)})
             cast.outputs[0].name = f"{node.outputs[0].name}_{new.name}_{index}"
             node.graph.insert_before(node, cast)
             node.replace_input_with(index, cast.outputs[0])
     for index, result in enumerate(node.outputs):
-        if _formal(schema.outputs, index) == variable and result.name:
+        if formal(schema.outputs, index) == variable and result.name:
             cast = ir.node("Cast", [None], {"to": int(old)})
             name, result.name = result.name, f"{result.name}_{new.name}"
             back = cast.outputs[0]
@@ -120,43 +118,3 @@ def _compute_in(
             result.replace_all_uses_with(back, replace_graph_outputs=True)
             cast.replace_input_with(0, result)
             result.dtype = new
-
-
-def _types(model: ir.Model, opset: int) -> dict[ir.Value | None, ir.DataType | None]:
-    """The type of each value that is known without shape inference, which would copy the model."""
-    types: dict[ir.Value | None, ir.DataType | None] = {}
-    for node in reading.nodes(model):
-        for value in filter(None, node.inputs):
-            types.setdefault(value, value.dtype)
-        schema = _schema(node.op_type, opset) if node.domain == "" else None
-        for index, result in enumerate(node.outputs):
-            known = result.dtype
-            if node.op_type == "Cast":
-                known = _T(reading.attribute(node, "to"))
-            elif node.op_type in ("Constant", "ConstantOfShape"):
-                known = getattr(reading.attribute(node, "value"), "dtype", known)
-            elif schema is not None and known is None:
-                variable = _formal(schema.outputs, index)
-                alike = (
-                    types.get(value)
-                    for place, value in enumerate(node.inputs)
-                    if _formal(schema.inputs, place) == variable
-                )
-                known = next(filter(None, alike), _only_type(schema, variable))
-            types[result] = known
-    return types
-
-
-def _formal(parameters: Sequence[onnx.defs.OpSchema.FormalParameter], index: int) -> str:
-    return parameters[min(index, len(parameters) - 1)].type_str
-
-
-def _only_type(schema: onnx.defs.OpSchema, variable: str) -> ir.DataType | None:
-    allowed = (c.allowed_type_strs for c in schema.type_constraints if c.type_param_str == variable)
-    names = "".join(next(allowed, [variable]))
-    return {"tensor(bool)": _T.BOOL, "tensor(int64)": _T.INT64}.get(names)
-
-
-@functools.cache
-def _schema(operator: str, opset: int) -> onnx.defs.OpSchema | None:
-    return onnx.defs.get_schema(operator, opset) if onnx.defs.has(operator, opset) else None

@@ -43,6 +43,11 @@ def nodes(model: ir.Model) -> Iterator[ir.Node]:
         yield from function.all_nodes()
 
 
+def bodies(node: ir.Node) -> list[ir.Graph]:
+    """The branches of an If, or the body of a Loop or a Scan."""
+    return [a.value for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
+
+
 def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
     return node.attributes[name].value if name in node.attributes else default
 
@@ -80,11 +85,10 @@ def downstream(
 
     def follow(graph: ir.Graph) -> None:
         for node in graph:
-            bodies = [a.value for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
-            inner = [node, *(n for body in bodies for n in body.all_nodes())]
+            inner = [node, *(n for body in bodies(node) for n in body.all_nodes())]
             if not stop(node) and any(v in reached for n in inner for v in (*n.inputs, *n.outputs)):
                 reached.update(node.outputs)
-                for body in bodies:
+                for body in bodies(node):
                     reached.update(body.inputs)
                     follow(body)
 

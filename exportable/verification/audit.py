@@ -50,6 +50,10 @@ class Checks:
     quick: bool = False
     #: Whether TensorRT's engine is to be saved, so that it is an error if there is none.
     keeps_engine: bool = False
+    #: Whether the verdict keeps its audit, with the inputs of the trials.
+    keeps_audit: bool = False
+    #: Whether to go on after a fault, and look for its cause.
+    explains: bool = True
 
     def progress(self, text: str) -> None:
         if self.on_progress is not None:
@@ -87,7 +91,7 @@ class Audit:
         self.failure: Trial | None = None
         #: For each size whose range was narrowed, the trial at which the graph raised.
         self.narrowed: dict[str, Trial] = {}
-        #: For TensorRT: the trials that passed, with their inputs, and the engine if it is kept.
+        #: Where needed: the trials that passed, with their inputs, and the engine if it is kept.
         self.passed: list[Trial] = []
         self.engine: bytes | None = None
         self._target = TARGETS[checks.target]
@@ -116,7 +120,9 @@ class Audit:
         if sum(parameter.numel() for parameter in call.model.parameters()) > 2**26:
             gc.collect()  # the graph's nodes refer to one another, and hold its weights
         self.cost = Cost(judge, 2**22 if checks.quick else 2**24)
-        report.runtime = judge.runtime.name
+        report.runtime, report.precision = judge.runtime.name, judge.precision.name
+        if report.tolerance is not None:
+            report.tolerance = float(judge.tolerance)
         report.findings += self._declare(apart)
         self._extra = [judge.binding.resolve(sizes) for sizes in checks.shapes]
         require_memory_for(judge, self._extra)
@@ -210,7 +216,7 @@ class Audit:
         # The example says most. After it, the smallest inputs are quickest to look into.
         if trial.failed and (self.failure is None or _rank(trial) < _rank(self.failure)):
             self.failure = trial
-        if trial.status == "ok" and self._target.builds_engine:
+        if trial.status == "ok" and (self._target.builds_engine or self.checks.keeps_audit):
             self.passed.append(trial)
         self.report.trials.append(trial.without_inputs())
 
@@ -265,6 +271,7 @@ class Audit:
             report.findings += [doubt for doubt in doubts if doubt.code not in explained]
         if self._target.builds_engine:
             Stages(self).run()
+        report.precision_cost = self.judge.losses.summary()
         report.findings += placement.findings(self.graph, self.judge.runtime, self._target, line_of)
 
 

@@ -13,7 +13,7 @@ from exportable.arguments.example import Example, is_number, to_array
 from exportable.arguments.labels import Formula
 from exportable.arguments.space import Place, Space
 from exportable.findings import ExportError
-from exportable.verification.graphs import Port
+from exportable.verification.graphs import Port, holds
 
 _MOST_BINDINGS = 12
 _GENERATED = re.compile(r"|[su]\d+|unk__\d+|.*_dynamic_axes_\d+")
@@ -93,10 +93,11 @@ class Binding:
 
     def feed(self, values: Sequence[Any]) -> dict[str, np.ndarray]:
         values = [*values, *self.example.defaults.values()]
-        return {
-            port.name: np.asarray(to_array(values[leaf]), dtype=port.dtype)
-            for leaf, port in self.ports.items()
-        }
+        with np.errstate(over="ignore"):
+            return {
+                port.name: np.asarray(to_array(values[leaf]), dtype=port.dtype)
+                for leaf, port in self.ports.items()
+            }
 
 
 def bindings(
@@ -150,7 +151,7 @@ def _fits(value: Any, port: Port) -> bool:
     if not isinstance(value, torch.Tensor):
         return is_number(value) and port.shape in (None, [], [1])
     dtype, shape = _describe(value)
-    if port.dtype is not None and port.dtype.name != dtype:
+    if port.dtype is not None and not holds(port.dtype.name, dtype):
         return False
     return port.shape is None or (
         len(port.shape) == len(shape)

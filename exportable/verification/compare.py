@@ -9,6 +9,7 @@ from exportable.arguments.example import names_for
 from exportable.arguments.trees import Leaf
 from exportable.verification import numbers
 from exportable.verification.detections import DRIFT, Rows, find_detections
+from exportable.verification.precision.kinds import FULL, Precision
 from exportable.verification.selections import Selection, axis_of_change
 
 Arrays = Sequence[np.ndarray]
@@ -16,13 +17,20 @@ Arrays = Sequence[np.ndarray]
 _SLACK = 8
 #: The share of flipped values that may be further off than that.
 _KNOCK_ON = 0.002
+#: The same, and `DRIFT`, for a lower precision. It flips far more than a few runs can all show.
+_COARSE_KNOCK_ON, _COARSE_DRIFT = 0.2, 2
+#: So many values may flip even if they are all of an output, as the labels of a batch are.
+_FEW = 8
 
 
 class Comparison:
     """The graph's outputs against the model's. Other runs of the model may excuse a mismatch."""
 
-    def __init__(self, expected: Sequence[Leaf], got: Arrays, tolerance: float) -> None:
-        self.tolerance = tolerance
+    def __init__(
+        self, expected: Sequence[Leaf], got: Arrays, tolerance: float, precision: Precision = FULL
+    ) -> None:
+        self.tolerance, self._precision = tolerance, precision
+        self._drift = _COARSE_DRIFT if precision.is_reduced else DRIFT
         self.got = list(got)
         expected = self._comparable(expected)
         self.names = names_for([leaf.path for leaf in expected], "output")
@@ -48,7 +56,7 @@ class Comparison:
             return
         for group in find_detections(expected):
             if group.fits(self.got, self.expected):
-                self.rows.append(Rows(group, self.expected, self.got, tolerance))
+                self.rows.append(Rows(group, self.expected, self.got, tolerance, self._drift))
         self.errors = self._distances(self.got)
         for i in self.errors:
             self.scales[i], whole = numbers.scales(self.expected[i], tolerance)
@@ -65,7 +73,7 @@ class Comparison:
             for (path, value), y in zip(outputs, self.got, strict=True)
         ]
 
-    def _aligned(self, outputs: Arrays, drift: float = 1) -> list[np.ndarray]:
+    def aligned(self, outputs: Arrays, drift: float = 1) -> list[np.ndarray]:
         """`outputs` with detections in the model's order, and the model's in place of lost ones."""
         aligned = list(outputs)
         for group in (rows.group for rows in self.rows):
@@ -77,7 +85,7 @@ class Comparison:
         return aligned
 
     def _distances(self, outputs: Arrays) -> dict[int, np.ndarray]:
-        pairs = enumerate(zip(self.expected, self._aligned(outputs), strict=True))
+        pairs = enumerate(zip(self.expected, self.aligned(outputs), strict=True))
         return {i: numbers.distance(a, b) for i, (a, b) in pairs if a.shape == b.shape}
 
     def _arrays(self, outputs: Sequence[Leaf]) -> list[np.ndarray] | None:
@@ -126,7 +134,7 @@ class Comparison:
         """Allow for the rounding error that the model itself has."""
         if (arrays := self._arrays(outputs)) is None:
             return
-        for i, (a, b) in enumerate(zip(self.expected, self._aligned(arrays), strict=True)):
+        for i, (a, b) in enumerate(zip(self.expected, self.aligned(arrays), strict=True)):
             if i in self.limits and a.shape == b.shape and numbers.is_real(a):
                 noise = numbers.pooled(numbers.distance(a, b))
                 self.noise[i] = self._share(i, noise)
@@ -137,6 +145,13 @@ class Comparison:
         """Allow the graph to differ where this run, which is as right as the first, differs."""
         for i, other in self._admit_shapes(outputs).items():
             self._admit_moves(i, numbers.distance(self.expected[i], other))
+
+    def admit_decided(self, outputs: Sequence[Leaf]) -> None:
+        """`admit` a run that is as coarse as the graph, where it leaves the tolerance."""
+        for i, other in self._admit_shapes(outputs).items():
+            if i in self._precision.decided:
+                change = numbers.distance(self.expected[i], other)
+                self._admit_moves(i, np.where(change > self.limits[i], change, 0))
 
     def admit_mirrored(
         self, up: Sequence[Leaf], down: Sequence[Leaf], times: float, in_full: bool = False
@@ -174,11 +189,11 @@ class Comparison:
             if rows.group.fits(arrays, self.expected):
                 rows.admit(arrays)
         for i, (a, b) in enumerate(zip(arrays, self.got, strict=True)):
-            if i not in self.errors and numbers.close(a, b, DRIFT * self.tolerance):
+            if i not in self.errors and numbers.close(a, b, self._drift * self.tolerance):
                 self.reshaped.add(i)
             elif i not in self.reshaped and not any(i in rows.group.members for rows in self.rows):
                 self._admit_selection(i, a)
-        aligned = self._aligned(arrays, DRIFT)
+        aligned = self.aligned(arrays, self._drift)
         return {i: aligned[i] for i in self.errors if aligned[i].shape == self.expected[i].shape}
 
     def _admit_selection(self, i: int, other: np.ndarray) -> None:
@@ -230,6 +245,8 @@ class Comparison:
         barely over the limit, where the effect of a flip fades out.
         """
         places = {i: self._unexplained(i) for i in wrong}
+        if self._precision.decided.issuperset(wrong):
+            return all(x.sum() <= _COARSE_KNOCK_ON * self._off(i).sum() for i, x in places.items())
         near = all(
             ((self.moved.get(i, 0) > 0) | (self.errors[i] < 2 * self.limits[i]))[where].all()
             for i, where in places.items()
@@ -241,7 +258,10 @@ class Comparison:
         if len(self.expected) != len(self.got):
             return f"the graph has {len(self.got)} outputs, and the model {len(self.expected)}"
         for rows in self.rows:
-            if not self.random.intersection(rows.group.members) and (fault := rows.fault()):
+            is_coarse = rows.group.scores in self._precision.decided
+            if not self.random.intersection(rows.group.members) and (
+                fault := rows.fault(is_coarse)
+            ):
                 return fault
         for i, (name, a, b) in enumerate(zip(self.names, self.expected, self.got, strict=True)):
             if i not in self.errors and i not in self.reshaped:
@@ -249,7 +269,7 @@ class Comparison:
                 return f"{name} {state}, and the model's has {a.shape}"
         wrong = [i for i in self._compared() if self._unexplained(i).any()]
         if not wrong or self._follow_from_flips(wrong):
-            return None
+            return self._too_many_flips()
         i = max(wrong, key=lambda i: self._share(i, self.errors[i], self._unexplained(i)))
         where = self._unexplained(i)
         error = self._share(i, self.errors[i], where)
@@ -267,6 +287,13 @@ class Comparison:
             region = f"{self.names[i]}[{', '.join(corners)}]"
             return f"{text}, at {where.sum()} of {where.size} values in {region}"
         return f"{text}, in {self.names[i]}" if len(self.names) > 1 else text
+
+    def _too_many_flips(self) -> str | None:
+        for i in self._precision.decided.intersection(self._compared()):
+            flips, size = self._off(i).sum(), self.expected[i].size
+            if flips > max(self._precision.most_flipped * size, _FEW):
+                return f"{self._precision.name} changes {flips} of {size} values of {self.names[i]}"
+        return None
 
     @property
     def is_structural(self) -> bool:

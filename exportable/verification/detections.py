@@ -62,7 +62,10 @@ class Detections(NamedTuple):
 class Rows:
     """One image's detections, and which of them the graph lacks or adds."""
 
-    def __init__(self, group: Detections, expected: Arrays, got: Arrays, tolerance: float) -> None:
+    def __init__(
+        self, group: Detections, expected: Arrays, got: Arrays, tolerance: float, drift: float
+    ) -> None:
+        self._drift = drift
         self.group, self.expected, self.got, self.tolerance = group, expected, got, tolerance
         self.scores, self.got_scores = group.scores_in(expected), group.scores_in(got)
         self.tie = tolerance * scale(self.scores)
@@ -77,11 +80,14 @@ class Rows:
         #: Rows of the model, and rows of the graph, that come or go with a near-tie.
         self.unstable = np.zeros_like(self.missing)
         self.possible = np.zeros_like(self.extra)
+        self._most_changed = 0
 
     def admit(self, other: Arrays) -> None:
-        kept = self.group.pair(self.expected, other, DRIFT * self.tolerance)
-        found = self.group.pair(self.got, other, DRIFT * self.tolerance)
+        kept = self.group.pair(self.expected, other, self._drift * self.tolerance)
+        found = self.group.pair(self.got, other, self._drift * self.tolerance)
         self.unstable |= kept < 0
+        rows = max(len(kept), len(self.group.scores_in(other)))
+        self._most_changed = max(self._most_changed, rows - int((kept >= 0).sum()))
         self.possible |= (found >= 0) & ~np.isin(found, kept)
 
     @property
@@ -89,14 +95,16 @@ class Rows:
         """Whether the model's own choice of most detections hangs on ties."""
         return self.unstable.size > 4 and self.unstable.mean() > 0.5 and self.got_scores.size > 0
 
-    def fault(self) -> str | None:
+    def fault(self, is_coarse: bool = False) -> str | None:
+        """With `is_coarse`, as many other rows may come and go as did in the model's own runs."""
         if self.misordered:
             return "the detections are in another order, and their scores are not tied"
         lost, extra = self.missing & ~self.unstable, self.extra & ~self.possible
         for score in self.scores[self.missing & self.unstable]:  # each makes room for a tied one
             tied = np.flatnonzero(extra & (distance(score, self.got_scores) <= self.tie))
             extra[tied[:1]] = False
-        if self.arbitrary or not (lost.any() or extra.any()):
+        spare = self._most_changed if is_coarse else 0
+        if self.arbitrary or max(lost.sum(), extra.sum()) <= spare:
             return None
         text = f"{lost.sum()} of {lost.size} detections are missing or moved, {extra.sum()} are new"
         outputs, row = (self.expected, lost.argmax()) if lost.any() else (self.got, extra.argmax())

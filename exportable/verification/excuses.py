@@ -1,27 +1,36 @@
 """More runs of the model, which show whether it would have made a mismatch by itself."""
 
 import contextlib
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
+from exportable.arguments.trees import Leaf
 from exportable.verification import numbers, stateful
 from exportable.verification.compare import Comparison
 from exportable.verification.nudges import ROUNDING, Nudged
+from exportable.verification.precision.kinds import Precision
 from exportable.verification.reference import Reference
 
 #: The nudge in each mirrored pair of runs, in units of `ROUNDING`.
 _NUDGES = (1, 3, 10, 10, 10, 30, 10, 30)
 #: After this many pairs, the search goes on only while it gets somewhere.
 _PAIRS = 4
+#: The nudges for a graph of lower precision, in units of its own rounding.
+_COARSE_NUDGES = (2, 4, 4, 8)
+_MOST_KEPT = 2**23
 
 
 class Excuses:
     """Chance, float noise and near-ties. The model runs again only while a mismatch is open."""
 
-    def __init__(self, reference: Reference) -> None:
-        self.reference = reference
+    def __init__(self, reference: Reference, precision: Precision) -> None:
+        self.reference, self._precision = reference, precision
+        #: A graph of lower precision is compared many times on the same inputs, so runs are kept.
+        self._inputs: Sequence[Any] = ()
+        self._runs: dict[Hashable, list[Leaf]] = {}
         #: The positions of the outputs that the graph draws random numbers for.
         self.random: set[int] = set()
         #: Whether a mismatch has had no excuse. That settles the verdict, and later ones get less.
@@ -53,7 +62,9 @@ class Excuses:
         elif not self._repeats_itself(inputs):
             return f"{fault}; the model's own output changes from call to call"
         with contextlib.suppress(Exception):  # not every model can run in float64
-            comparison.admit_float64(reference.in_float64(inputs))
+            comparison.admit_float64(self._kept(inputs, "float64", reference.in_float64))
+        if self._precision.decided:
+            self._admit_coarse_flips(inputs, comparison)
         fault = self._after_nudges(inputs, comparison, flat, at_edge)
         if fault and self.random - comparison.random:
             fault += "; the graph draws random numbers where the model in eval mode draws none"
@@ -82,10 +93,7 @@ class Excuses:
             if seed >= _PAIRS and history[-1] == history[-3] and history[-1] > start / 2:
                 break
             modes = [Nudged(sign * times * ROUNDING, seed) for sign in (1, -1)]
-            runs = []
-            for mode in modes:
-                with contextlib.suppress(Exception):
-                    runs.append(mode.run(self.reference, inputs))
+            runs = self._nudged(inputs, modes)
             if len(runs) == 2:
                 comparison.admit_mirrored(runs[0], runs[1], times, in_full=flat)
             elif runs:
@@ -93,6 +101,33 @@ class Excuses:
             if at_edge and all(mode.met_nan for mode in modes):
                 comparison.skip_undefined(all_finite_too=True)  # runtimes treat NaN as they like
         return comparison.fault()
+
+    def _admit_coarse_flips(self, inputs: Sequence[Any], comparison: Comparison) -> None:
+        """Nudges as large as the graph's rounding. They excuse decisions, and no other loss."""
+        for seed, times in enumerate(_COARSE_NUDGES):
+            if not comparison.fault():
+                return
+            size = times * self._precision.rounding
+            for run in self._nudged(inputs, [Nudged(size, seed), Nudged(-size, seed)]):
+                comparison.admit_decided(run)
+
+    def _nudged(self, inputs: Sequence[Any], modes: Sequence[Nudged]) -> list[list[Leaf]]:
+        runs = []
+        for mode in modes:
+            with contextlib.suppress(Exception):
+                run = functools.partial(mode.run, self.reference)
+                runs.append(self._kept(inputs, (mode.size, mode.seed), run))
+        return runs
+
+    def _kept(
+        self, inputs: Sequence[Any], key: Hashable, run: Callable[[Sequence[Any]], list[Leaf]]
+    ) -> list[Leaf]:
+        if inputs is not self._inputs:
+            self._inputs, self._runs = inputs, {}
+        outputs = self._runs.get(key) or run(inputs)
+        if self._precision.is_reduced and sum(np.size(y.value) for y in outputs) <= _MOST_KEPT:
+            self._runs[key] = outputs
+        return outputs
 
     def overall_noise(self, inputs: Sequence[Any], comparison: Comparison) -> dict[int, float]:
         """Each output's error against float64, as a share of its largest magnitude."""

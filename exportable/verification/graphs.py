@@ -32,6 +32,11 @@ class Port(NamedTuple):
         return f"{self.name} ({self.dtype} {self.shape})"
 
 
+def holds(in_graph: str, in_model: str) -> bool:
+    """Whether a port of one type stands for a tensor of the other, by their names."""
+    return in_graph == in_model or (in_model == "float32" and in_graph in ("float16", "bfloat16"))
+
+
 def port(value: ir.Value) -> Port:
     if not isinstance(value.type, ir.TensorType):
         return Port(value.name or "", None, None)

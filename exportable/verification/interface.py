@@ -8,7 +8,7 @@ from exportable.arguments.example import names_for
 from exportable.arguments.trees import Leaf, Path
 from exportable.findings import Finding
 from exportable.verification.binding import Binding
-from exportable.verification.graphs import Port, some
+from exportable.verification.graphs import Port, holds, some
 
 
 def misnamed_inputs(binding: Binding) -> Iterator[Finding]:
@@ -48,7 +48,7 @@ def _is_chosen(path: Path) -> bool:
 
 
 def mistyped_outputs(
-    ports: Sequence[Port], expected: Sequence[Leaf], types: Sequence[str | None]
+    ports: Sequence[Port], expected: Sequence[Leaf], types: Sequence[str | None], reduced: bool
 ) -> Iterator[Finding]:
     """`types` has the name of each tensor's type in the model, and None for a Python number."""
     if len(ports) != len(expected):
@@ -57,6 +57,7 @@ def mistyped_outputs(
         (port, ours)
         for port, ours in zip(ports, types, strict=True)
         if ours and port.dtype is not None and port.dtype.name != ours
+        if not (reduced and holds(port.dtype.name, ours))
     ]
     if wrong:
         texts = [f"{p.name} is {p.dtype} in the graph and {ours} in the model" for p, ours in wrong]

@@ -26,12 +26,15 @@ from exportable.verification.flaws import torch_flaw
 from exportable.verification.masks import is_uniform
 from exportable.verification.padding import capped_finding, unpadded
 from exportable.verification.plan import Plan
+from exportable.verification.precision import running
+from exportable.verification.precision.kinds import precision_of
+from exportable.verification.precision.loss import Losses
 from exportable.verification.reference import Reference, flattened, type_names
 from exportable.verification.report import SEED, Status, Trial
 from exportable.verification.values import Kind, Source
 from exportable.verification.variety import Variety
 
-EXAMPLE = "the example"
+EXAMPLE, _EXTREME = "the example", "extreme values"
 #: The trials at the example's shape.
 _KINDS = {
     "new values": Kind(-0.7, "at the end"),
@@ -73,12 +76,13 @@ class Judge:
         loaded: ir.Model | None = None,
         padding: Padding | None = None,
     ) -> None:
-        self.tolerance = numbers.TOLERANCE if tolerance is None else tolerance
         self.example = Example(model, args, kwargs)
         self.reference = Reference(model, self.example)
         #: Whether the graph had to be stopped, for the time or the memory that it took.
         self.overrun = False
-        self._excuses = Excuses(self.reference)
+        #: The longest that the model took in a trial.
+        self.slowest = 0.0
+        self.losses = Losses()
         self._variety = Variety()
         self._recall: stateful.Recall | None = None
         self._usual_error: float | None = None
@@ -99,11 +103,14 @@ class Judge:
 
         loaded = loaded or reading.read(graph)
         inspection.require_weights(loaded, graph, model, self.example)
+        self.precision = precision_of(loaded, self.reference)
+        self.tolerance = self.precision.tolerance if tolerance is None else tolerance
+        self._excuses = Excuses(self.reference, self.precision)
         drawn = reading.downstream(loaded, (n.outputs[0] for n in graphs.random_nodes(loaded)))
         self._excuses.random = {i for i, y in enumerate(loaded.graph.outputs) if y in drawn}
         self._outputs, self._made_up = graphs.outputs(loaded), graphs.made_up_names(loaded)
         choices = bindings(self.example, graphs.inputs(loaded), input_names)
-        self.runtime = runtimes.load(graph, target, provider)
+        self.runtime = running.load(graph, loaded, target, provider)
         self.binding = choices[0]
         if len(choices) > 1:
             self.binding = next(filter(self._matches_with, choices), choices[0])
@@ -137,6 +144,8 @@ class Judge:
             left_out.add("zeros")
         if self._detects:  # on a flat image, scores tie exactly and any choice of boxes is right
             left_out.update(_EDGES)
+        if self.precision.is_calibrated:  # it is made for values like the example's
+            left_out.update(_EDGES, ("larger values", "larger, smooth values"))
         for label, kind in _KINDS.items():
             if label not in left_out and not self.overrun:
                 yield self._judge(label, self.axes, self._inputs(self.axes, kind))
@@ -170,7 +179,9 @@ class Judge:
         if len(pairs) != len(self._outputs):  # the graph may have no outputs for Python's numbers
             pairs = [pair for pair in pairs if pair[1]]
         leaves, types = [leaf for leaf, _ in pairs], [name for _, name in pairs]
-        findings += interface.mistyped_outputs(self._outputs, leaves, types)
+        findings += interface.mistyped_outputs(
+            self._outputs, leaves, types, self.precision.is_reduced
+        )
         if self._recall is None:
             for inputs in (
                 next(self._inputs(self.axes, _KINDS["new values"])),
@@ -193,7 +204,7 @@ class Judge:
         for kind in _EXTREMES:
             if variety.constant:
                 inputs = self._inputs(self.axes, kind)
-                differs |= self._judge("extreme values", self.axes, inputs).failed
+                differs |= self._judge(_EXTREME, self.axes, inputs).failed
         if not variety.constant:
             return
         expected = self._on_example()
@@ -244,7 +255,8 @@ class Judge:
             output = self.reference.call(self.example.values)
             self._expected, self._types = flattened(output), type_names(output)
             self._calls = self.reference.calls
-            self._floors = [numbers.scale(np.asarray(y.value)) * 1e-5 for y in self._expected]
+            floor = max(1e-5, 4 * self.precision.rounding)
+            self._floors = [numbers.scale(np.asarray(y.value)) * floor for y in self._expected]
         return self._expected
 
     def _from_model(self, label: str, inputs: Sequence[Any]) -> list[Leaf]:
@@ -278,12 +290,19 @@ class Judge:
                 refusal = f"{type(error).__name__}: {runtimes.brief(error, 200)}"
         else:
             return trial("rejected", refusal)
-        try:
-            got = self.runtime.bounded(self.binding.feed(inputs), self.reference.seconds)
-        except Exception as error:
-            self.overrun |= isinstance(error, Overrun)
-            return trial("error", runtimes.brief(error))
-        comparison, fault = self.compare(inputs, expected, got, label)
+        self.slowest = max(self.slowest, seconds := self.reference.seconds)
+        at_example = self.runtime.at_example if label == EXAMPLE else None
+        for runtime in filter(None, (at_example, self.runtime, self.runtime.beside)):
+            try:
+                got = runtime.bounded(self.binding.feed(inputs), seconds)
+            except Exception as error:
+                self.overrun |= isinstance(error, Overrun)
+                return trial("error", runtimes.brief(error))
+            comparison, fault = self.compare(inputs, expected, got, label)
+            if fault:
+                break
+        if self.precision.is_reduced and label not in (*_EDGES, _EXTREME):
+            self.losses.note(label, comparison)
         if fault and label != EXAMPLE and (flaw := torch_flaw(self.reference, inputs)):
             return trial("rejected", flaw)
         measured = comparison.error(matched=not fault)
@@ -305,6 +324,8 @@ class Judge:
 
     def _has_jumped(self, comparison: Comparison, inputs: Sequence[Any], at_example: bool) -> bool:
         """Whether a shape adds an error that rounding does not explain, however small."""
+        if self.precision.is_reduced:
+            return False
         errors = comparison.overall_errors()
         error = max(errors.values(), default=0)
         if at_example:
@@ -327,7 +348,7 @@ class Judge:
             self._capped += [label] * capped
             if fault:
                 return Comparison(expected, got, self.tolerance), fault
-        comparison = Comparison(expected, got, self.tolerance)
+        comparison = Comparison(expected, got, self.tolerance, self.precision)
         self._detects |= bool(comparison.rows)
         fault = comparison.fault()
         if not fault or comparison.is_structural:

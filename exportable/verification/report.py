@@ -64,6 +64,17 @@ class Trial:
         return f"{verb} at {self.label}: {self.detail}"
 
 
+@dataclasses.dataclass(frozen=True)
+class OutputCost:
+    """What a lower precision costs one output."""
+
+    #: The norm of the difference over the norm of the model's output, in the worst trial.
+    relative_error: float
+    cosine: float
+    #: How often the largest value is in the same place, or an integer is the same.
+    top1: float | None = None
+
+
 @dataclasses.dataclass(repr=False)
 class Report:
     """What `verify` or `export` found. `ok` is the verdict, and `str()` is the account of it."""
@@ -101,6 +112,12 @@ class Report:
     #: What built the engine, with its version, and the range that it was built for on each axis.
     builder: str = ""
     engine_sizes: dict[str, str] = dataclasses.field(default_factory=dict)
+    #: The coarsest type that the graph computes in and the model does not, or else "float32".
+    precision: str = "float32"
+    precision_cost: dict[str, OutputCost] = dataclasses.field(default_factory=dict)
+    #: From `export(precision="float16")`: the share of multiply-adds, and each module's reasons.
+    float16_share: float | None = None
+    kept_in_float32: dict[str, list[str]] = dataclasses.field(default_factory=dict)
 
     @property
     def ok(self) -> bool:
@@ -166,9 +183,18 @@ class Report:
         if self.patches:
             lines.append(f"patches: {', '.join(self.patches)}")
         lines += [f"  {line}" for line in self._folded_trials()]
+        lines += [f"  {self._cost()}"] if self.precision_cost else []
         for severity in ("error", "warning", "note"):
             lines += [f"{severity}: {f}" for f in self.findings if f.severity == severity]
         return "\n".join(lines)
+
+    def _cost(self) -> str:
+        name, worst = max(self.precision_cost.items(), key=lambda item: item[1].relative_error)
+        line = f"{self.precision} costs a relative error of {worst.relative_error:.2g}"
+        line += f" in {name}" if len(self.precision_cost) > 1 else ""
+        line += f", cosine {min(cost.cosine for cost in self.precision_cost.values()):.6f}"
+        shares = [cost.top1 for cost in self.precision_cost.values() if cost.top1 is not None]
+        return line + (f", top-1 agrees in {int(min(shares) * 1000) / 10:g} %" if shares else "")
 
     def _folded_trials(self) -> Iterator[str]:
         """One line for the plain matches, and a few for each other outcome."""

@@ -1,6 +1,7 @@
 """Running a graph in onnxruntime or OpenVINO, in full precision and with telemetry off."""
 
 import contextlib
+import ctypes
 import functools
 import importlib
 import importlib.util
@@ -13,6 +14,7 @@ from collections.abc import Callable, Collection, Mapping
 from types import ModuleType
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -26,6 +28,8 @@ from exportable.verification.graphs import UnusableGraph
 
 CPU, CUDA, TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt"))
 Feed = Mapping[str, np.ndarray]
+_BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+_REALS = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(bfloat16)": _BFLOAT16}
 #: A graph may take this many seconds, plus this many times as long as the model.
 _SECONDS, _TIMES = 10, 200
 #: Chooses among NVIDIA's packages. Each has a builder, and full TensorRT comes first.
@@ -51,6 +55,9 @@ class Runtime(NamedTuple):
     on_gpu: bool = False
     #: The name and operator of each node that a GPU provider left to the CPU. None if not known.
     on_cpu: tuple[tuple[str, str], ...] | None = ()
+    #: Others that must give the right outputs too: in every trial, and at the example.
+    beside: "Runtime | None" = None
+    at_example: "Runtime | None" = None
 
     def bounded(self, feed: Feed, model_seconds: float) -> list[np.ndarray]:
         """`run`, which Ctrl-C can end. Raises `Overrun` if it takes far longer than the model."""
@@ -107,8 +114,11 @@ def load(graph: Source, target: str = "onnxruntime", provider: str | None = None
     return load_onnxruntime(graph, last)._replace(passed_over=tuple(passed_over))
 
 
-def load_onnxruntime(graph: Source, provider: str = CPU, *, optimize: bool = True) -> Runtime:
-    session = _Session(graph, provider, optimize=optimize)
+def load_onnxruntime(
+    graph: Source, provider: str = CPU, *, optimize: bool = True, in_order: bool = False
+) -> Runtime:
+    """With `in_order`, the nodes run in the order of the file."""
+    session = _Session(graph, provider, optimize=optimize, in_order=in_order)
 
     def run(feed: Feed) -> list[np.ndarray]:
         return [y for out in session.run(feed) for y in (out if isinstance(out, list) else [out])]
@@ -122,7 +132,9 @@ def load_onnxruntime(graph: Source, provider: str = CPU, *, optimize: bool = Tru
 class _Session:
     """A session of onnxruntime that can be stopped, and has only the memory that is to spare."""
 
-    def __init__(self, graph: Source, provider: str, *, optimize: bool) -> None:
+    def __init__(
+        self, graph: Source, provider: str, *, optimize: bool, in_order: bool = False
+    ) -> None:
         ort = self._ort = _onnxruntime()
         self._room = bounds.spare_bytes()
         self._options = ort.RunOptions()
@@ -130,9 +142,12 @@ class _Session:
         # one that it finds, so an empty one with no limit then takes its place.
         self._share_arena(self._room)
         try:
-            self._session = _session(graph, provider, optimize=optimize)
+            self._session = _session(graph, provider, optimize=optimize, in_order=in_order)
         finally:
             self._share_arena(0)
+        self._types = {port.name: port.type for port in self._session.get_inputs()}
+        ports = (*self._types.values(), *(port.type for port in self._session.get_outputs()))
+        self._has_bfloat16 = "tensor(bfloat16)" in ports
 
     def _share_arena(self, limit: int) -> None:
         ort = self._ort
@@ -146,8 +161,13 @@ class _Session:
         self._options = options = self._ort.RunOptions()
         options.log_severity_level = 4
         options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+        given = {k: np.asarray(x, _REALS.get(self._types.get(k, ""))) for k, x in feed.items()}
         try:
-            return list(self._session.run(None, dict(feed), options))
+            if not self._has_bfloat16:
+                return list(self._session.run(None, given, options))
+            held = {name: np.asarray(x, order="C") for name, x in given.items()}
+            wrapped = {name: self._wrapped(x) for name, x in held.items()}
+            return [*map(_unwrapped, self._session.run_with_ort_values(None, wrapped, options))]
         except Exception as error:
             if not re.search(r"bfc_arena|Failed to allocate|bad.alloc", str(error)):
                 raise
@@ -155,6 +175,12 @@ class _Session:
                 f"the graph needs more memory than the {self._room / 2**30:.1f} GB that are to "
                 f"spare here: {brief(error, 200)}"
             ) from error
+
+    def _wrapped(self, x: np.ndarray) -> Any:
+        """onnxruntime takes and gives bfloat16 only as an `OrtValue`, which shares the memory."""
+        kind = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
+        bits = x.view(np.uint16) if x.dtype == _BFLOAT16 else x
+        return self._ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, kind)
 
     def stop(self) -> None:
         self._options.terminate = True
@@ -166,7 +192,15 @@ class _Session:
         return tuple((n.name, n.op_type) for p in parts if p.ep_name == CPU for n in p.get_nodes())
 
 
-def _session(graph: Source, provider: str, *, optimize: bool) -> Any:
+def _unwrapped(value: Any) -> np.ndarray:
+    if value.data_type() != "tensor(bfloat16)":
+        return np.asarray(value.numpy())
+    count = math.prod(value.shape())
+    content = ctypes.string_at(value.data_ptr(), 2 * count) if count else b""
+    return np.frombuffer(content, _BFLOAT16).astype(np.float32).reshape(value.shape())
+
+
+def _session(graph: Source, provider: str, *, optimize: bool, in_order: bool) -> Any:
     ort = _onnxruntime()
     options = ort.SessionOptions()
     options.enable_cpu_mem_arena = False
@@ -175,6 +209,8 @@ def _session(graph: Source, provider: str, *, optimize: bool) -> Any:
     options.log_severity_level = 4
     options.intra_op_num_threads = torch.get_num_threads()
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if in_order:
+        options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     if provider in (CUDA, TENSORRT):
@@ -301,10 +337,23 @@ def _load_openvino(graph: Source) -> Runtime:
 
     running: list[Any] = []
 
+    # OpenVINO shows the bits of a bfloat16 tensor to numpy as float16.
+    def wrapped(x: np.ndarray, kind: Any) -> Any:
+        if kind != openvino.Type.bf16:
+            return x
+        tensor = openvino.Tensor(kind, x.shape)
+        tensor.data.view(_BFLOAT16)[...] = x
+        return tensor
+
+    def unwrapped(tensor: Any) -> np.ndarray:
+        if tensor.element_type != openvino.Type.bf16:
+            return np.array(tensor.data)
+        return np.asarray(tensor.data.view(_BFLOAT16).astype(np.float32))
+
     def run(feed: Feed) -> list[np.ndarray]:
         # An input that the graph passes straight on has its output's name as well.
         given = {
-            index: feed[name]
+            index: wrapped(feed[name], port.element_type)
             for index, port in enumerate(compiled.inputs)
             for name in port.get_names() & feed.keys()
         }
@@ -315,7 +364,7 @@ def _load_openvino(graph: Source) -> Runtime:
             request.infer(given)
         finally:
             running.clear()
-        return [np.array(tensor.data) for tensor in request.output_tensors]
+        return [unwrapped(tensor) for tensor in request.output_tensors]
 
     name = f"OpenVINO {openvino.__version__.split('-')[0]}, CPU, float32"
     return Runtime(name, run, stop=lambda: [request.cancel() for request in running])

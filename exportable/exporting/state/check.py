@@ -18,6 +18,7 @@ from exportable.passes import reading
 from exportable.verification import Report, Trial, graphs, numbers, runtimes
 from exportable.verification.audit import Checks
 from exportable.verification.compare import Comparison
+from exportable.verification.precision import running
 
 _CALLS = 5
 
@@ -44,7 +45,7 @@ def add_calls(report: Report, explicit: Explicit, graph: reading.Source, checks:
     if not report.ok:
         return
     checks.progress("feeding the state back")
-    row, steps = _Row(explicit, graph, checks), _steps(explicit)
+    row, steps = _Row(explicit, graph, checks, report.tolerance), _steps(explicit)
     trials = list(row.trials(steps, 0))
     file, line, _ = forward_site(explicit.inner) or (None, None, None)
     first = explicit.first_regular_call
@@ -107,11 +108,14 @@ def _instructions(explicit: Explicit, first: Step) -> str:
 
 
 class _Row:
-    def __init__(self, explicit: Explicit, graph: reading.Source, checks: Checks) -> None:
+    def __init__(
+        self, explicit: Explicit, graph: reading.Source, checks: Checks, tolerance: float | None
+    ) -> None:
         self._explicit = explicit
-        self._tolerance = numbers.TOLERANCE if checks.tolerance is None else checks.tolerance
-        self._ports = {port.name for port in graphs.inputs(reading.read(graph))}
-        self._runtime = runtimes.load(graph, checks.target, checks.provider)
+        self._tolerance = numbers.TOLERANCE if tolerance is None else tolerance
+        model = reading.read(graph)
+        self._ports = {port.name for port in graphs.inputs(model)}
+        self._runtime = running.load(graph, model, checks.target, checks.provider)
 
     def trials(self, steps: Sequence[Step], first: int) -> Iterator[Trial]:
         explicit = self._explicit

@@ -1,0 +1,1 @@
+"""Graphs of lower precision than their model: how they are run, judged and explained."""
