@@ -207,4 +207,6 @@ def usual_axes(inputs: Mapping[str, torch.Tensor]) -> dict[str, dict[int, str]]:
             (_, batch), (axis, length) = axes[owner].items()
             if inputs[owner].shape[axis] == inputs[mask].shape[1]:
                 axes.setdefault(mask, {0: batch, 1: length})
+    if "decoder_input_ids" in axes:  # Whisper runs with two batch sizes, but mixes up their rows.
+        axes = {name: own | {0: "batch"} for name, own in axes.items()}
     return axes

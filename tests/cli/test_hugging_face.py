@@ -69,6 +69,16 @@ def test_a_translator_gets_two_lengths_and_one_batch():
     }
 
 
+def test_sound_of_a_fixed_length_shares_its_batch_with_the_text():
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 8}
+    config = {f"{side}coder_{key}": n for side in ("en", "de") for key, n in sizes.items()}
+    saved("WhisperModel", config | {"d_model": 8, "max_source_positions": 50})
+    assert load(ModelSpec("hf:saved")).dynamic_axes == {
+        "input_features": {0: "batch"},
+        "decoder_input_ids": {0: "batch", 1: "target_length"},
+    }
+
+
 def test_a_folder_that_holds_no_model_or_its_own_code(write):
     Path("saved").mkdir()
     with pytest.raises(UsageError, match=r"no config\.json"):
