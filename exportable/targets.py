@@ -28,6 +28,8 @@ class Target:
     microsoft_operators: bool = True
     #: Whether its Resize can antialias.
     antialias: bool = True
+    #: Whether its GridSample takes volumes.
+    samples_volumes: bool = True
     #: The standard operators that it lacks, or leaves to the CPU, and that have another form.
     lacks: frozenset[str] = frozenset()
     #: Whether attention is written as the one node that onnxruntime's CUDA provider fuses.
@@ -76,7 +78,13 @@ NAMES = tuple(TARGETS)
 TENSORRT_VERSIONS = (*((10, minor) for minor in range(17)), *((11, minor) for minor in range(5)))
 for _version in TENSORRT_VERSIONS:
     _name = "tensorrt-{}.{}".format(*_version)
-    TARGETS[_name] = dataclasses.replace(TARGETS["tensorrt"], name=_name, tensorrt_version=_version)
+    TARGETS[_name] = dataclasses.replace(
+        TARGETS["tensorrt"],
+        name=_name,
+        tensorrt_version=_version,
+        samples_volumes=_version >= (11, 2),
+        lacks=TARGETS["tensorrt"].lacks | ({"DeformConv"} if _version < (10, 1) else set()),
+    )
 
 
 def target_named(name: str) -> Target:

@@ -8,6 +8,8 @@ from exportable.capture.export_call import ExportCall
 from exportable.passes.control_flow import carve
 from exportable.passes.empty_tensors import keep_leading_axes, reshape_empty_tensors
 from exportable.passes.kernels import supply_kernels
+from exportable.passes.narrow_integers import widen_integers
+from exportable.passes.substitutes import substitute_nodes
 from exportable.passes.suppression import keep_every_score
 
 #: Changes a graph in place, and says whether it did.
@@ -19,7 +21,9 @@ PASSES: list[Pass] = [
     keep_leading_axes,
     carve,
     keep_every_score,
+    substitute_nodes,
     supply_kernels,
+    widen_integers,
 ]
 
 

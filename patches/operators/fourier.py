@@ -6,13 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from exportable.capture.export_call import ExportCall
+from exportable.capture.export_call import ExportCall, current_target
 from exportable.capture.onnx_nodes import can_emit
-from exportable.capture.sizes import is_static
-from exportable.ops.operators import fourier
+from exportable.capture.sizes import fixed, is_static
+from exportable.ops.operators import fourier, rearranging
 from exportable.ops.operators.indices import per_axis
 
-from ._support import dynamo, name_of, named, operator_patch
+from ._support import dynamo, either, name_of, named, operator_patch
 
 _LAYOUT = (
     "broadcast_to expand expand_as flatten flip gather index_select narrow repeat"
@@ -57,20 +57,58 @@ def fft(
     kind = name.partition("fft")[0]
     if kind in ("r", "ih") and input.is_complex():
         return NotImplemented
-    if (kind == "r" and is_static(lengths, input.shape[axes[-1]])) or (kind == "" and s is None):
+    is_usual = (kind == "r" and is_static(lengths, input.shape[axes[-1]])) or (
+        kind == "" and s is None
+    )
+    if is_usual and current_target().has("DFT"):
         return NotImplemented
     # The transforms of Hermitian signals are those of real ones, conjugated and run backwards.
     inverse, norm = kind in ("i", "ir", "h"), _NORMS[norm] if "h" in kind else norm
-    steps = list(zip(axes, lengths, strict=True))
+    steps, is_side = list(zip(axes, lengths, strict=True)), len(axes) > 1
     pairs = input[..., None] if kind in ("r", "ih") else _pairs(input)
     if kind == "h":
         pairs = torch.stack([pairs[..., 0], -pairs[..., 1]], -1)
     last = steps.pop() if kind in ("ir", "h") else None
     for axis, length in reversed(steps):
-        pairs = fourier.transform(pairs, axis, length, norm, inverse=inverse)
+        pairs = fourier.transform(pairs, axis, length, norm, inverse=inverse, is_side=is_side)
     if last:
-        return fourier.inverse_real(pairs, *last, norm)
+        return fourier.inverse_real(pairs, *last, norm, is_side)
     return torch.complex(pairs[..., 0], -pairs[..., 1] if kind == "ih" else pairs[..., 1])
+
+
+def _lacks_stft(call: ExportCall) -> bool:
+    return either(call) and not current_target().has("STFT")
+
+
+@operator_patch("stft", *named("stft"), when=_lacks_stft)
+def stft(
+    input: Tensor,
+    n_fft: int,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: Tensor | None = None,
+    center: bool = True,
+    pad_mode: str = "reflect",
+    normalized: bool = False,
+    onesided: bool | None = None,
+    return_complex: bool | None = None,
+    align_to_window: bool | None = None,
+) -> Any:
+    """The CUDA provider has no STFT, so for a GPU the frames are multiplied by a matrix."""
+    if not (is_static(n_fft, hop_length, win_length) and fourier.by_matrix(n_fft)):
+        return NotImplemented
+    if align_to_window or (window is not None and window.is_complex()) or input.ndim not in (1, 2):
+        return NotImplemented
+    if center:
+        input = F.pad(input.unsqueeze(-2), (n_fft // 2, n_fft // 2), pad_mode)[..., 0, :]
+    window = input.new_ones(win_length or n_fft) if window is None else window
+    spare = n_fft - fixed(window.shape[0])
+    window = rearranging.padded(window, [(spare // 2, spare - spare // 2)])
+    frames = rearranging.unfold(input, -1, n_fft, hop_length or n_fft // 4)
+    frames = frames * (window * n_fft**-0.5 if normalized else window)
+    pairs = fourier.multiplied([frames], n_fft, n_fft if onesided is False else n_fft // 2 + 1)
+    pairs = pairs.permute(*range(input.ndim - 1), input.ndim, input.ndim - 1, input.ndim + 1)
+    return torch.complex(pairs[..., 0], pairs[..., 1]) if return_complex else pairs
 
 
 @operator_patch("istft", *named("istft"), when=_emits, complex=True)

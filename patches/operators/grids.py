@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from exportable.capture.export_call import current_target
 from exportable.capture.onnx_nodes import can_emit
 from exportable.capture.sizes import is_static, settle
 from exportable.ops.operators import grids
@@ -60,7 +61,8 @@ def affine_grid(theta: Tensor, size: Any, align_corners: bool | None = None) -> 
         return NotImplemented
     plane = settle(list(size)[2:])
     # onnxruntime's AffineGrid differs from torch on an axis of one point with `align_corners`.
-    if is_static(plane) and (not tracer() or (can_emit(since=20) and min(plane) > 1)):
+    is_usual = is_static(plane) and current_target().has("AffineGrid")
+    if is_usual and (not tracer() or (can_emit(since=20) and min(plane) > 1)):
         return NotImplemented
     return grids.affine_grid(theta, plane, bool(align_corners))
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from exportable.capture.export_call import current_target
 from exportable.capture.sizes import is_static
 from exportable.ops.operators.indices import promoted
 
@@ -29,7 +30,8 @@ def einsum(equation: Any, *operands: Any, path: Any = None) -> Any:
     spans = [x.ndim - len(term) + 1 for term, x in zip(terms, operands, strict=True)]
     covered = {span for term, span in zip(terms, spans, strict=True) if "." in term}
     summed = bool(covered and arrow) and "." not in result
-    if len(covered) < 2 and not summed and equation == equation.lower():
+    most = int(not current_target().builds_engine)  # TensorRT has no ellipsis before 10.12
+    if len(covered) <= most and not summed and equation == equation.lower():
         return NotImplemented
     letters = sorted(set(left) - set(".,"))
     if not arrow:

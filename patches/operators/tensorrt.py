@@ -1,4 +1,4 @@
-"""Graph forms that TensorRT's parser needs: constant pads, no If and no sequences."""
+"""Graph forms that TensorRT's parser needs: constant pads, no If, and no option that it lacks."""
 
 from typing import Any
 
@@ -9,17 +9,23 @@ from torch import Tensor
 from exportable.capture.export_call import ExportCall
 from exportable.capture.onnx_nodes import can_emit, if_fixed, onnx_node
 from exportable.capture.sizes import fixed, is_static
+from exportable.ops.operators import grids, pooling
 from exportable.ops.operators.indices import as_scalar, per_axis
 from exportable.targets import TARGETS
 from exportable.torch_internals import untraced
 
-from ._support import named, operator_patch, tracer
+from ._support import aten_patch, either, name_of, named, operator_patch, tracer
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge"}
+_BORDERS = ("zeros", "border", "reflection")
 
 
 def _traced_for_tensorrt(call: ExportCall) -> bool:
     return TARGETS[call.target].builds_engine and tracer()
+
+
+def _for_tensorrt(call: ExportCall) -> bool:
+    return TARGETS[call.target].builds_engine and either(call)
 
 
 @operator_patch("constant_pad", F.pad, when=_traced_for_tensorrt)
@@ -59,3 +65,62 @@ def squeeze(input: Tensor, dim: Any) -> Any:
     if not ones:
         return input[...]
     return input.reshape([n for axis, n in enumerate(input.shape) if axis not in ones])
+
+
+_MAX_POOLS = " ".join(f"max_pool{n}d max_pool{n}d_with_indices" for n in (1, 2, 3))
+
+
+@operator_patch(
+    "gathered_max_pool", *named(_MAX_POOLS, F, torch, torch.ops.aten), when=_for_tensorrt
+)
+def max_pool(
+    operator: Any,
+    input: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """TensorRT's MaxPool has no indices and no dilation, so the windows are gathered."""
+    name = name_of(operator)
+    rank, return_indices = int(name[8]), return_indices or name.endswith("indices")
+    if stride is None or (isinstance(stride, (list, tuple)) and not stride):
+        stride = kernel_size
+    arguments = [per_axis(value, rank) for value in (kernel_size, stride, padding, dilation)]
+    if not return_indices and is_static(arguments[3]) and set(arguments[3]) == {1}:
+        return NotImplemented
+    windows = [
+        pooling.sliding_windows(input, axis, *values, ceil_mode=ceil_mode)
+        for axis, values in enumerate(zip(*arguments, strict=True), -rank)
+    ]
+    return (pooling.maximum_with_indices if return_indices else pooling.maximum)(input, windows)
+
+
+def _lacks_volumes(call: ExportCall) -> bool:
+    return not TARGETS[call.target].samples_volumes and either(call)
+
+
+@operator_patch("gathered_grid_sample", F.grid_sample, when=_lacks_volumes)
+def grid_sample(
+    input: Tensor,
+    grid: Tensor,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool | None = None,
+) -> Any:
+    """Before 11.2, TensorRT's GridSample takes no volumes, so their voxels are gathered."""
+    if input.ndim != 5 or mode not in ("bilinear", "nearest") or padding_mode not in _BORDERS:
+        return NotImplemented
+    return grids.sample(input, grid, mode == "nearest", padding_mode, bool(align_corners))
+
+
+@aten_patch("gathered_grid_sampler", "grid_sampler grid_sampler_3d", when=_lacks_volumes)
+def grid_sampler(
+    input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
+) -> Any:
+    """The same, for the operator behind `F.grid_sample`."""
+    if input.ndim != 5 or interpolation_mode > 1:
+        return NotImplemented
+    return grids.sample(input, grid, interpolation_mode == 1, _BORDERS[padding_mode], align_corners)

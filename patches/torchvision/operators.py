@@ -124,7 +124,11 @@ def ps_roi_pool(x: torch.Tensor, boxes: Boxes, size: Any, scale: float) -> Any:
 
 
 def _lacks_deform_conv(call: ExportCall) -> bool:
-    if call.exporter != "dynamo" or (call.opset or 19) < 19:
+    if (
+        call.exporter != "dynamo"
+        or (call.opset or 19) < 19
+        or not current_target().has("DeformConv")
+    ):
         return True
     try:
         translations = importlib.import_module("onnxscript.function_libs.torch_lib.ops.vision")
@@ -165,7 +169,7 @@ def deform_conv2d(
             groups=groups,
         )
 
-    if not can_emit(19):
+    if not (can_emit(19) and current_target().has("DeformConv")):
         return compute()
     attributes: dict[str, Any] = {
         "kernel_shape": [rows, columns],

@@ -3,16 +3,40 @@
 A *pair* tensor has a last axis of 2, as `torch.view_as_real` gives. Axes are counted without it.
 """
 
+import math
+from collections.abc import Sequence
+
 import torch
 
+from exportable.capture.export_call import current_target
 from exportable.capture.onnx_nodes import onnx_node
-from exportable.capture.sizes import Size, is_static
-from exportable.ops.operators.indices import as_scalar, operand, sliced, take, trailed
+from exportable.capture.sizes import Size, example_value, is_static, settle
+from exportable.ops.operators.indices import as_scalar, cast, operand, sliced, take, trailed, wide
 from exportable.ops.operators.rearranging import Frames, fold, padded
+
+#: The longest transform that is written as a product with a matrix, which has its square in size.
+_LONGEST = 4096
+
+
+def by_matrix(length: Size, is_side: bool = False) -> bool:
+    """Whether a transform of `length` is written without DFT, which the target lacks.
+
+    A length that varies is taken to stay moderate only in an engine, whose range has an end, or if
+    it `is_side` of an image.
+    """
+    target, length = current_target(), settle(length)
+    is_bounded = is_static(length) or is_side or target.builds_engine
+    return not target.has("DFT") and is_bounded and 0 < (example_value(length) or 0) <= _LONGEST
 
 
 def transform(
-    pairs: torch.Tensor, axis: int, length: Size | None, norm: str | None, *, inverse: bool
+    pairs: torch.Tensor,
+    axis: int,
+    length: Size | None,
+    norm: str | None,
+    *,
+    inverse: bool,
+    is_side: bool = False,
 ) -> torch.Tensor:
     """`torch.fft.fft` or `ifft`. From a last axis of 1, which is a real signal, it is `rfft`."""
     if length is not None:
@@ -20,9 +44,13 @@ def transform(
     length, real = pairs.shape[axis], pairs.shape[-1] == 1
     shape = [*pairs.shape[:-1], 2]
     shape[axis] = length // 2 + 1 if real else length
-    # ONNX takes the first axis for a batch. Its scale is that of `norm="backward"`.
-    attributes = {"axis": axis + 1, "inverse": int(inverse), "onesided": int(real)}
-    result = onnx_node("DFT", [pairs[None]], attributes, shape=(1, *shape))[0]
+    if by_matrix(length, is_side):
+        parts = pairs.movedim(axis, -2).unbind(-1)
+        result = multiplied(parts, length, shape[axis], inverse).movedim(-2, axis)
+    else:
+        # ONNX takes the first axis for a batch. Its scale is that of `norm="backward"`.
+        attributes = {"axis": axis + 1, "inverse": int(inverse), "onesided": int(real)}
+        result = onnx_node("DFT", [pairs[None]], attributes, shape=(1, *shape))[0]
     if norm in (None, "backward"):
         return result
     scale = as_scalar(length, result.dtype, result.device)
@@ -30,8 +58,25 @@ def transform(
     return result * scale if inverse else result / scale
 
 
+def multiplied(
+    parts: Sequence[torch.Tensor], length: Size, count: Size, inverse: bool = False
+) -> torch.Tensor:
+    """`count` frequencies, as pairs, from a real and perhaps an imaginary `(..., length)`."""
+    real = parts[0]
+    times, frequencies = (torch.arange(n, device=real.device) for n in (length, count))
+    # Whole turns are removed in integers, so that every angle is as exact as a small one.
+    steps = (times[:, None] * frequencies % operand(length, real)).to(wide(real.dtype))
+    n = as_scalar(length, steps.dtype, real.device)
+    angles = steps * (2 * math.pi / n)
+    waves = (angles.cos() / n, angles.sin() / n) if inverse else (angles.cos(), -angles.sin())
+    cosine, sine = (cast(wave, real.dtype) for wave in waves)
+    if len(parts) == 1:
+        return torch.stack([real @ cosine, real @ sine], -1)
+    return torch.stack([real @ cosine - parts[1] @ sine, real @ sine + parts[1] @ cosine], -1)
+
+
 def inverse_real(
-    pairs: torch.Tensor, axis: int, length: Size | None, norm: str | None
+    pairs: torch.Tensor, axis: int, length: Size | None, norm: str | None, is_side: bool = False
 ) -> torch.Tensor:
     """`torch.fft.irfft`: the real signal whose first `length // 2 + 1` frequencies are `pairs`."""
     if length is None:
@@ -45,7 +90,7 @@ def inverse_real(
     signs = torch.stack([torch.ones_like(sign), sign], 1)
     signs = signs.reshape(-1, *[1] * (pairs.ndim - axis - 2), 2)
     whole = take(pairs, axis, torch.minimum(frequency, mirrored)) * signs
-    return transform(whole, axis, None, norm, inverse=True)[..., 0]
+    return transform(whole, axis, None, norm, inverse=True, is_side=is_side)[..., 0]
 
 
 def overlap_add(

@@ -1,12 +1,13 @@
 """Evenly spaced numbers and sampling grids of any size."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from exportable.capture.sizes import Size, shape_of
-from exportable.ops.operators.indices import as_scalar, cast, trailed, wide
+from exportable.capture.sizes import Size, shape_of, size_tensor
+from exportable.ops.operators.indices import as_scalar, cast, product, trailed, wide
 
 
 def linspace(
@@ -49,3 +50,35 @@ def displaced_grid(field: torch.Tensor) -> torch.Tensor:
         span = (as_scalar(size, field.dtype, field.device) - 1).clamp(min=1.0)
         coordinates.append((places + field[:, axis]) * 2 / span - 1)
     return torch.stack(coordinates[::-1], -1)
+
+
+def sample(
+    x: torch.Tensor, grid: torch.Tensor, nearest: bool, padding: str, align_corners: bool
+) -> torch.Tensor:
+    """`F.grid_sample`, nearest or linear, as a weighted sum of gathered corners."""
+    batch, channels, *plane = shape_of(x)
+    points = cast(grid, wide(grid.dtype)).flatten(1, -2).unbind(-1)[::-1]
+    taps: list[list[tuple[torch.Tensor, torch.Tensor]]] = []
+    for axis, (size, at) in enumerate(zip(plane, points, strict=True)):
+        n = as_scalar(size, at.dtype, x.device)
+        at = (at + 1) / 2 * (n - 1) if align_corners else ((at + 1) * n - 1) / 2
+        if padding == "reflection":
+            start, span = (0.0, (n - 1).clamp(min=1.0)) if align_corners else (-0.5, n)
+            turns = (at - start) / (2 * span)
+            at = (turns - turns.round()).abs() * (2 * span) + start
+        if padding != "zeros":
+            at = torch.minimum(at.clamp(min=0.0), n - 1)
+        stride = size_tensor(product([1, *plane[axis + 1 :]]), x.device)
+        places = [at.round()] if nearest else [at.floor(), at.floor() + 1]
+        taps.append([])
+        for place in places:
+            inside = (place >= 0) & (place < n)
+            share = torch.ones_like(at) if nearest else 1 - (at - place).abs()
+            index = torch.where(inside, place, 0.0).long() * stride
+            taps[-1].append((index, torch.where(inside, share, 0.0)))
+    flat, terms = x.flatten(2), []
+    for corner in itertools.product(*taps):
+        indices, shares = zip(*corner, strict=True)
+        index = sum(indices[1:], indices[0]).unsqueeze(1).expand(-1, channels, -1)
+        terms.append(flat.gather(2, index) * cast(product(shares), x.dtype).unsqueeze(1))
+    return sum(terms[1:], terms[0]).reshape(batch, channels, *shape_of(grid)[1:-1])

@@ -63,6 +63,8 @@ SINCE = dict.fromkeys(_SUPPORTED_NAMES.split(), (10, 0)) | {
 }
 _T = ir.DataType
 _NO_SUCH_TYPE = (_T.INT16, _T.UINT16, _T.UINT32, _T.UINT64, _T.COMPLEX64, _T.COMPLEX128, _T.STRING)
+#: Types that the parser has, and refuses for one operator.
+_NOT_TAKEN = {"MatMul": (_T.INT32, _T.INT64), "ReduceMax": (_T.BOOL,), "ReduceMin": (_T.BOOL,)}
 _TAKE_UINT8 = ("Cast", "Identity", "Shape", "Size")
 _COORDINATES = {
     "align_corners",
@@ -250,6 +252,8 @@ class _Facts:
                 return "capitals in its equation"
             case "Einsum" if "..." in option("equation") and self.version < (10, 12):
                 return "an ellipsis"
+            case "LayerNormalization" if any(y.name for y in node.outputs[1:]):
+                return "outputs of statistics"
             case "ScatterND" if option("reduction", "none") != "none":
                 return "a reduction"
         return None
@@ -277,6 +281,8 @@ def _unsupported_type(node: ir.Node) -> str | None:
     for value in filter(None, (*node.inputs, *node.outputs)):
         if value.dtype in _NO_SUCH_TYPE:
             return f"no {value.dtype.name.lower()}"
+        if value.dtype in _NOT_TAKEN.get(node.op_type, ()):
+            return f"no {node.op_type} of {value.dtype.name.lower()}"
         is_port = value.is_graph_input() or value.is_graph_output()
         if value.dtype == _T.UINT8 and not (is_port and node.op_type in _TAKE_UINT8):
             return "uint8 only for an input that is cast at once, or an output that just was"
@@ -306,7 +312,7 @@ def _most(value: ir.Value | None) -> float:
 
 
 def _producer(value: ir.Value | None, operator: str) -> ir.Node | None:
-    node = value and value.producer()
+    node = None if value is None else value.producer()
     return node if node is not None and node.op_type == operator else None
 
 

@@ -27,7 +27,8 @@ def findings(
     graph: ir.Model, builder: Builder, refusals: Iterable[tuple[str, str]]
 ) -> Iterator[Finding]:
     """One for each operator refused. A refusal is a node's name, if it has one, and the reason."""
-    refusals, told = list(refusals), set()
+    refusals = list(refusals)
+    told: set[str | None] = set()
     # An error of any kind may be followed by a complaint about the driver.
     causes = [refusal for refusal in refusals if not _NO_DRIVER.search(refusal[1])]
     if not causes:
@@ -35,7 +36,7 @@ def findings(
         yield _finding(None, "driver", f"{message}: {_plain(refusals[0][1])}", "warning")
     for name, reason in causes:
         node = _named(graph, name) or _named(graph, reason) or _unnamed(graph, reason)
-        if (operator := node and node.op_type) in told or (told and node is None):
+        if (operator := None if node is None else node.op_type) in told or (told and node is None):
             continue
         told.add(operator)
         if node and builder.is_rtx and _is_only_in_full(node):
