@@ -45,13 +45,13 @@ def expand(context: typer.Context, value: str) -> str:
 
 def merge(
     context: typer.Context, option: typer.CallbackParam, value: list[str] | None
-) -> list[str] | None:
+) -> list[str]:
     """The items of a keyed option, with those of the named export whose keys are not among them."""
     given = list(value or ())
     key = _metadata_key if option.name == "metadata" else _key
     keys = set(map(key, given))
     stored = (context.default_map or {}).get(option.name or "", ())
-    return [text for text in stored if key(text) not in keys] + given or None
+    return [text for text in stored if key(text) not in keys] + given
 
 
 def _key(text: str) -> str:
