@@ -108,6 +108,10 @@ EXPLANATIONS = {
         "fixed_outputs=True takes a model with one detector, whose own parts are the library's. A"
         " wrapper may prepare the images, and pick or rescale the results, but not filter them."
     ),
+    "detector-batch": (
+        "A detector returns a list with an entry for each image, and a graph has a fixed number of"
+        " outputs. With fixed_outputs=True they are padded and stacked, and the batch may vary."
+    ),
     "candidates-capped": (
         "A graph with fixed outputs gives NMS only the best nms_candidates boxes of an image. They"
         " ran out before the output was full, so detections of lower score may be missing. The"

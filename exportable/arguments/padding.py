@@ -19,7 +19,7 @@ class Padding:
     #: None if the model returns the detector's list: each of its keys is then one output, with a
     #: first axis for the images.
     images: Sequence[int | None] | None
-    #: The shape of each output on the example, or of as many axes as a wrapper leaves known.
+    #: The shape of each output on the example.
     shapes: Sequence[tuple[int, ...]]
     #: Whether the detector is given a list, which fixes the number of images.
     is_listed: bool

@@ -21,7 +21,12 @@ from exportable.engine.registry import all_patches
 from exportable.engine.session import Options
 from exportable.engine.state import in_eval_mode
 from exportable.exporting import choice, engine_file, finishing, lowering, pipeline, staging
-from exportable.exporting.fixed_outputs import candidates_for, padding_of_graph, read_call
+from exportable.exporting.fixed_outputs import (
+    advice_on_a_batch,
+    candidates_for,
+    padding_of_graph,
+    read_call,
+)
 from exportable.exporting.state.check import add_calls, explicit_for_graph
 from exportable.exporting.state.wrapper import Explicit
 from exportable.findings import ExportError, Finding
@@ -244,6 +249,7 @@ def export(
         if keep_refused is not None:
             staging.publish_as(outcome.path, Path(keep_refused))
             message += f"; the refused graph is in {keep_refused}"
+    report.findings += [] if report.ok else advice_on_a_batch(call)
     report.findings.append(Finding("not-written", message, severity="note"))
     return _strictly(report) if strict else report
 

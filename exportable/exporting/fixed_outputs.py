@@ -81,6 +81,16 @@ def padding_of_graph(
     return Detector(model).padding(example, CANDIDATES)
 
 
+def advice_on_a_batch(call: Call) -> list[Finding]:
+    """For a refused graph: a detector's own outputs can't follow a batch that varies."""
+    is_detector = any(library.base_of(call.model) for library in _LIBRARIES)
+    if call.padding or not is_detector or all(axis.dim for axis in call.axes or ()):
+        return []
+    message = "a detector has outputs for each image, so their number can't vary in a graph"
+    remedy = "For a dynamic batch, export with fixed_outputs=True (--fixed-outputs)."
+    return [Finding("detector-batch", message, remedy=remedy, severity="note")]
+
+
 def state_sizes(graph: ir.Model, call: Call) -> None:
     """Write the outputs' fixed sizes into `graph`. The tracer can't infer them past a Loop."""
     if (padding := call.padding) is None:
@@ -88,10 +98,13 @@ def state_sizes(graph: ir.Model, call: Call) -> None:
     varying = {axis.dim for axis in call.axes or ()}
     is_bare = any(library.base_of(call.model) for library in _LIBRARIES)
     has_batch = not padding.is_listed and (0 in varying if is_bare else bool(varying))
-    for output, name, shape in zip(graph.graph.outputs, padding.names, padding.shapes, strict=True):
-        known = dict(enumerate(shape[:3] if name == "masks" and varying else shape))
-        if has_batch and (padding.images is None or name in padding.names[-2:]):
-            del known[0]
+    for index, (output, shape) in enumerate(zip(graph.graph.outputs, padding.shapes, strict=True)):
+        known = dict(enumerate(shape))
+        if varying and index < len(padding.images or ()):  # a wrapper may do anything to a row
+            known = {0: shape[0]} if padding.images and padding.images[index] is not None else {}
+        elif varying:
+            known = dict(enumerate(shape[:3])) if padding.names[index] == "masks" else known
+            known = {axis: n for axis, n in known.items() if axis or not has_batch}
         if output.shape is not None:
             output.shape = ir.Shape([known.get(axis, n) for axis, n in enumerate(output.shape)])
 
@@ -163,7 +176,10 @@ class Detector:
         else:
             paths = [leaf.path for leaf in leaves]
             images = self._images_of_rows(output_with, calls[0], names_for(paths, "output"))
-            shapes = [() if image is None else (rows,) for image in images]
+            shapes = [
+                tuple(x.shape) if image is None else (rows, *x.shape[1:])
+                for (_, x), image in zip(leaves, images, strict=True)
+            ]
         names = names_for(paths, "output")
         names = names_for([(name,) for name in (*names, *EXTRA_OUTPUTS)], "output")
 

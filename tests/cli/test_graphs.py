@@ -145,6 +145,16 @@ def test_a_detector_needs_no_wrapper(run):
     assert list(outputs_of("d.onnx", image=torch.rand(3, 50, 70))) == ["boxes", "labels", "scores"]
 
 
+@pytest.mark.slow
+def test_a_detector_with_fixed_outputs_takes_a_batch(run, write):
+    write("tiny.py", "import support_detectors as s\nmake = lambda: s.build(s.ssd).detector")
+    run("export tiny.py:make -i 3x40x56 --fixed-outputs --nms-candidates 100 -o d.onnx")
+    outputs = outputs_of("d.onnx", images=torch.rand(3, 3, 50, 70))
+    assert list(outputs) == ["boxes", "scores", "labels", "count", "capped"]
+    assert outputs["boxes"].shape == (3, 6, 4)
+    assert "batch=2" in run("verify tiny.py:make d.onnx -i 1x3x40x56 --json").stdout
+
+
 @pytest.mark.network
 def test_trained_weights(run):
     timm = pytest.importorskip("timm")

@@ -45,7 +45,10 @@ def test_roi_operators(exporter, opset):
     assert graph.ops["MaxRoiPool"] == 2
 
 
-@pytest.mark.parametrize(("exporter", "target"), [("tracer", "tensorrt"), ("dynamo", "cuda")])
+@pytest.mark.parametrize(
+    ("exporter", "target"),
+    [("tracer", "tensorrt"), pytest.param("dynamo", "cuda", marks=pytest.mark.slow)],
+)
 def test_roi_pool_for_a_gpu_has_no_max_roi_pool(exporter, target):
     def both(x, rois):
         return ops.RoIPool((2, 3), 0.5)(x, rois), ops.roi_pool(x, [rois[:, 1:]], 7, 0.9)
