@@ -267,5 +267,7 @@ def _inputs_and_data(graph: Path) -> tuple[list[InputSpec], list[Path]]:
         if port.shape and port.dtype is not None:
             batch, *rest = (size if isinstance(size, int) else 0 for size in port.shape)
             least = split(claimed.get(port.name, {}).get(0, ""))[1].first
-            inputs.append(InputSpec(port.name, (batch or least, *rest), port.dtype.name))
+            # A graph of half precision is compared with the model in the model's own type.
+            dtype = None if port.dtype.name.endswith("float16") else port.dtype.name
+            inputs.append(InputSpec(port.name, (batch or least, *rest), dtype))
     return inputs, [graph.parent / name for name in reading.external_files(model)]

@@ -4,12 +4,14 @@ import collections
 import dataclasses
 import heapq
 import itertools
+import re
 from collections.abc import Callable, Collection, Sequence
 
 import onnx_ir as ir
 import torch
 from onnx_ir.passes.common import InlinePass
 
+from exportable.arguments.call import Call
 from exportable.arguments.example import values_in
 from exportable.diagnosis import verdict
 from exportable.exporting import staging
@@ -138,10 +140,12 @@ class _Lowering:
     def _describe(self, report: Report) -> None:
         plan, half = self._plan, self._plan.half(self._kept)
         reasons = plan.reasons | dict.fromkeys(self._kept, "accuracy")
+        paths = {path for path, _ in self._job.call.model.named_modules(remove_duplicate=False)}
         modules: dict[str, list[str]] = collections.defaultdict(list)
         for node in self._model.graph.all_nodes():
-            if node in reasons and reasons[node] not in (known := modules[reading.module_of(node)]):
-                known.append(reasons[node])
+            if node in reasons:
+                known = modules[_module_of(node, self._job.call, paths)]
+                known += [reasons[node]] * (reasons[node] not in known)
         report.kept_in_float32, report.float16_share = dict(modules), plan.share(half)
         has_products = any(map(plan.multiply_adds, self._model.graph.all_nodes()))
         parts = [
@@ -157,6 +161,18 @@ class _Lowering:
         is_little = has_products and report.float16_share < 0.5
         severity: Severity = "warning" if is_little else "note"
         report.findings.append(Finding("kept-float32", "; ".join(parts), severity=severity))
+
+
+def _module_of(node: ir.Node, call: Call, paths: Collection[str]) -> str:
+    """As the user's model names it. The tracer calls the second run of `conv` `conv_1`."""
+    parts = reading.module_of(node).split(".")[call.is_wrapped :]
+    path = ""
+    for part in parts:
+        spellings = (f"{path}.{name}".lstrip(".") for name in (part, re.sub(r"_\d+$", "", part)))
+        if (found := next((name for name in spellings if name in paths), None)) is None:
+            return ".".join(parts)
+        path = found
+    return path
 
 
 def _affordable(

@@ -26,6 +26,7 @@ def element_types(model: ir.Model) -> Types:
 def _follow(graph: ir.Graph, given: Sequence[ir.Value | None], opset: int, types: Types) -> None:
     for value, outer in zip(graph.inputs, [*given, *[None] * len(graph.inputs)], strict=False):
         types[value] = value.dtype or types.get(outer)
+    types |= {value: value.dtype for value in graph.initializers.values()}
     for node in graph:
         for value in filter(None, node.inputs):
             types.setdefault(value, value.dtype)

@@ -19,6 +19,8 @@ _SLACK = 8
 _KNOCK_ON = 0.002
 #: The same, and `DRIFT`, for a lower precision. It flips far more than a few runs can all show.
 _COARSE_KNOCK_ON, _COARSE_DRIFT = 0.2, 2
+#: There, the share of an output's values that may flip is this many times the tolerance.
+_FLIPS = 5
 #: So many values may flip even if they are all of an output, as the labels of a batch are.
 _FEW = 8
 
@@ -123,6 +125,8 @@ class Comparison:
         for i in self.limits if len(floors) == len(self.got) else ():
             if numbers.is_real(self.expected[i]):
                 self.limits[i] = np.maximum(self.limits[i], floors[i])
+                if self._precision.is_reduced and self.tolerance:
+                    self.scales[i] = np.maximum(self.scales[i], floors[i] / self.tolerance)
 
     def _admit_noise(self, i: int, allowed: np.ndarray) -> None:
         needed = self._off(i) & (self.errors[i] <= allowed)
@@ -291,7 +295,7 @@ class Comparison:
     def _too_many_flips(self) -> str | None:
         for i in self._precision.decided.intersection(self._compared()):
             flips, size = self._off(i).sum(), self.expected[i].size
-            if flips > max(self._precision.most_flipped * size, _FEW):
+            if flips > max(min(_FLIPS * self.tolerance, 0.5) * size, _FEW):
                 return f"{self._precision.name} changes {flips} of {size} values of {self.names[i]}"
         return None
 

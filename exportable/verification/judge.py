@@ -255,7 +255,7 @@ class Judge:
             output = self.reference.call(self.example.values)
             self._expected, self._types = flattened(output), type_names(output)
             self._calls = self.reference.calls
-            floor = max(1e-5, 4 * self.precision.rounding)
+            floor = self.tolerance / 2 if self.precision.is_reduced else 1e-5
             self._floors = [numbers.scale(np.asarray(y.value)) * floor for y in self._expected]
         return self._expected
 

@@ -1,5 +1,6 @@
 """A copy of a graph to add nodes to."""
 
+import copy
 import itertools
 from typing import Any
 
@@ -18,6 +19,8 @@ class Copy:
             zip(original.graph.all_nodes(), self.model.graph.all_nodes(), strict=True)
         )
         self.types = element_types(self.model)
+        for value in filter(None, self.types):  # a clone shares these, and they can be changed
+            value.type = copy.deepcopy(value.type)
         self._names = {node.name for node in self.nodes} | {x.name for x in self.types if x}
         self._names |= {name for graph in self.model.graphs() for name in graph.initializers}
         self._numbers = itertools.count()

@@ -41,10 +41,12 @@ WIDE = _names(
 )
 #: These take any type of float, and their results do not follow it.
 ANY_TYPE = _names("Cast Shape Size")
+#: These take features at the places that their second input gives.
+SAMPLERS = _names("GridSample MaxRoiPool RoiAlign Upsample")
 #: The inputs that are places, sizes or angles.
 COORDINATES = {
     **dict.fromkeys(_names("AffineGrid Ceil Cos Floor NonMaxSuppression Round Sin Tan"), (0,)),
-    **dict.fromkeys(_names("GridSample MaxRoiPool RoiAlign Upsample"), (1,)),
+    **dict.fromkeys(SAMPLERS, (1,)),
     "DeformConv": (2,),
     "Mod": (0, 1),
     "Range": (0, 1, 2),

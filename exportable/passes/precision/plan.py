@@ -209,7 +209,7 @@ class Plan:
             counts = node.op_type in ("Cast", "CastLike") and source and source.is_integer()
             if counts or node.op_type == "Range":
                 placed.update(node.outputs)
-            elif node.op_type in operators.BOUNDED or node.op_type in operators.PRODUCTS:
+            elif node.op_type in operators.BOUNDED | operators.PRODUCTS | operators.SAMPLERS:
                 continue
             elif placed.intersection(self._floats(node)):
                 # Features that are scaled by a size are still features.

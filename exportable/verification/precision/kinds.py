@@ -27,8 +27,6 @@ class Precision:
     tolerance: float = numbers.TOLERANCE
     #: How far one rounding moves a value at most, as a share of it. 0 if the model's does as much.
     rounding: float = 0
-    #: The share of an output's values that near-ties may flip.
-    most_flipped: float = 1
     #: Whether it only holds the range of values that it was calibrated on.
     is_calibrated: bool = False
     #: The positions of the outputs that follow from a decision on rounded values.
@@ -42,9 +40,9 @@ class Precision:
 FULL = Precision()
 #: Coarsest first. docs/precision.md has the errors of right graphs, which the tolerances allow for.
 _KINDS = (
-    Precision("int8", 0.3, 2**-6, 0.5, is_calibrated=True),
-    Precision("bfloat16", 0.15, 2**-8, 0.3),
-    Precision("float16", 0.02, 2**-11, 0.1),
+    Precision("int8", 0.3, 2**-6, is_calibrated=True),
+    Precision("bfloat16", 0.15, 2**-8),
+    Precision("float16", 0.02, 2**-11),
 )
 
 
