@@ -1,5 +1,6 @@
 """What the tests of several libraries' MViT and Swin have in common."""
 
+import pytest
 import torch
 
 import exportable
@@ -45,3 +46,19 @@ def assert_one_graph_serves_every_size(name, build, others, exporter):
 def assert_a_static_graph_computes_no_sizes(build, others, exporter):
     graph = assert_exports(randomized(build()), example_for(others), exporter)
     assert not graph.ops.keys() & {"Shape", "If", "ScatterND"}
+
+
+#: For a test whose run under dynamo takes long.
+EXPORTERS = ["tracer", pytest.param("dynamo", marks=pytest.mark.slow)]
+
+
+class Picked(torch.nn.Module):
+    """A model of transformers, with some of its outputs as a tuple."""
+
+    def __init__(self, model, *keys):
+        super().__init__()
+        self.model, self.keys = model, keys or ("last_hidden_state",)
+
+    def forward(self, x):
+        output = self.model(x)
+        return tuple(output[key] for key in self.keys)

@@ -8,6 +8,10 @@ def _family(package: str, module: str, names: str) -> dict[str, tuple[str, ...]]
     return dict.fromkeys(names.split(), (package, f"{package}.{module}"))
 
 
+def _hub(package: str, names: str, module: str = "") -> dict[str, tuple[str, ...]]:
+    return _family("transformers", f"models.{package}.modeling_{module or package}", names)
+
+
 #: For each name in `exportable.models`, where the original is imported from; the first is public.
 DROP_INS: dict[str, tuple[str, ...]] = {
     **_family(
@@ -52,4 +56,11 @@ DROP_INS: dict[str, tuple[str, ...]] = {
         ("RetinaNetDetector", "retinanet_resnet50_fpn_detector"),
         ("monai.apps.detection.networks.retinanet_detector",),
     ),
+    **_hub("swin", "SwinModel SwinBackbone SwinForImageClassification"),
+    **_hub("swinv2", "Swinv2Model Swinv2Backbone Swinv2ForImageClassification"),
+    **_hub("swin2sr", "Swin2SRModel Swin2SRForImageSuperResolution"),
+    **_hub("donut", "DonutSwinModel", "donut_swin"),
+    **_hub("sam", "SamModel SamVisionModel"),
+    **_hub("dinov2", "Dinov2Model Dinov2Backbone Dinov2ForImageClassification"),
+    **_hub("detr", "DetrModel DetrForObjectDetection"),
 }

@@ -9,10 +9,12 @@ SAM_PARTITION = (
     "b03202ab50a7",  # segment-anything, detectron2
     "284e9e63fd58",  # SAM 2
     "7ca2416d579f",  # timm
+    "823691305697",  # transformers' ViTDet and SAM 2
 )
 SAM_UNPARTITION = (
     "b94acab6f37a",  # segment-anything, detectron2
     "b3e570935700",  # SAM 2
+    "2f7d416ab231",  # transformers' ViTDet and SAM 2
 )
 SAM_TABLE = (
     "102fcad8719d",  # segment-anything, detectron2

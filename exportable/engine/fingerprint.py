@@ -36,9 +36,15 @@ def fingerprint(target: functions.Target, inlines: Iterable[str] = ()) -> str:
 
 
 def look_up(function: FunctionType, name: str) -> Any:
-    """What the dotted `name` means in the module that defines `function`."""
+    """What the dotted `name` means in the module that defines `function`.
+
+    "self" is the class that defines it, whatever a copy calls that class.
+    """
+    function = functions.innermost(function)
     first, *rest = name.split(".")
-    return functools.reduce(getattr, rest, functions.innermost(function).__globals__[first])
+    if first == "self":
+        first, *rest = *original_code(function).co_qualname.split(".")[:-1], *rest
+    return functools.reduce(getattr, rest, function.__globals__[first])
 
 
 def _unwrapped(target: Any) -> FunctionType:

@@ -1,5 +1,6 @@
 """Work out which patches fit a model, and which were written for other code."""
 
+import collections
 import dataclasses
 import inspect
 from collections.abc import Callable, Iterable, Mapping
@@ -148,15 +149,19 @@ class Matches:
         taken = {route.function for route in self.routes}
         families = {route.patch.model for route in self.routes if route.fits}
         names = [cls.__name__.lower() for cls in self._classes]
+        helpers = collections.defaultdict(set)
+        for route in namesakes:
+            if "." not in route.function.__qualname__:
+                helpers[route.patch.model, route.function.__module__].add(route.function)
         for route in namesakes:
             family = route.patch.model
             home = route.function.__module__
             others = {r.patch.model for r in self.routes if r.function.__module__ == home}
-            if route.function in taken or (others and family not in others):
+            if route.function in taken or others - {family}:
                 continue  # its module has patches of its own
             if family and any(name.startswith(family.lower()) for name in names):
                 self._report(_changed(route, "warning"))
-            elif family in families or "." not in route.function.__qualname__:
+            elif family in families or len(helpers[family, home]) > 1:
                 self._report(_changed(route, "note"))
 
 

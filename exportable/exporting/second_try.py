@@ -24,7 +24,7 @@ from exportable.findings import Finding, Severity
 from exportable.ops.flow.record import Line, Record
 
 #: Warnings that a branch or a loop may be behind, as it may be behind any error.
-_CODES = ("frozen-", "narrowed-claim")
+_CODES = ("frozen-", "narrowed-claim", "small-mismatch")
 _RULES = ("EX204", "EX205", "EX207")
 _MOST_EXPORTS = 4
 _MOST_RUNS = 10

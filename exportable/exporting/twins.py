@@ -87,7 +87,9 @@ def twin_class(base: type[M]) -> type[M]:
         return blank_twin, (base,), self.__getstate__()
 
     members = {"forward": forward, "__reduce_ex__": reduce_ex, "__doc__": base.__doc__}
-    cls: Any = type(base.__name__, (base, Twin), members | {"__module__": "exportable.models"})
+    # transformers converts a checkpoint's keys only for classes that live in its own modules.
+    home = base.__module__ if base.__module__.startswith("transformers.") else "exportable.models"
+    cls: Any = type(base.__name__, (base, Twin), members | {"__module__": home})
     return cls  # type: ignore[no-any-return]
 
 

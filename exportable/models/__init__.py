@@ -1,4 +1,4 @@
-"""Drop-in replacements for torchvision's and MONAI's models, that export with no wrapping.
+"""Drop-in replacements for models of torchvision, MONAI and transformers, that export unwrapped.
 
 Each takes the original's arguments, and makes an instance of the original's class.
 """
@@ -10,6 +10,7 @@ from typing import Any
 from exportable.codemod.drop_ins import DROP_INS
 
 __all__ = sorted(DROP_INS)
+_EXTRAS = {"monai": "MONAI", "transformers": "transformers"}
 
 
 def __getattr__(name: str) -> Any:
@@ -33,9 +34,10 @@ def _drop_in(name: str) -> Any:
         original = getattr(importlib.import_module(home), name)
     except ModuleNotFoundError as error:
         extra = home.partition(".")[0]
-        if extra != "monai":
+        if extra not in _EXTRAS:
             raise
-        message = f'{name} needs MONAI: run pip install ".[monai]" in the clone of exportable'
+        remedy = f'run pip install ".[{extra}]" in the clone of exportable'
+        message = f"{name} needs {_EXTRAS[extra]}: {remedy}"
         raise ModuleNotFoundError(message, name=error.name) from error
     if isinstance(original, type):
         return twin_class(original)

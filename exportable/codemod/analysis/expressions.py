@@ -219,6 +219,8 @@ class Expressions:
             if owner.shape:
                 return slice_of_shape(owner, integer(node.slice.lower), self.project.axes)
             return sequence(owner.element())
+        if owner.nested_sizes:
+            return owner
         indices = (index.items or ()) if isinstance(node.slice, ast.Tuple) else (index,)
         several = isinstance(node.slice, ast.Tuple) and ast.Slice in map(type, node.slice.elts)
         if several:

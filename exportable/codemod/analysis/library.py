@@ -44,6 +44,8 @@ def slice_of_shape(shape: Value, start: int | None, axes: str) -> Value:
 
 
 def arithmetic(op: ast.operator, left: Value, right: Value) -> Value:
+    if not isinstance(op, (ast.Add, ast.Mult)):
+        left, right = left.as_operand(), right.as_operand()
     kinds = (left.kind, right.kind)
     if Kind.SEQUENCE in kinds and Kind.TENSOR not in kinds and Kind.ARRAY not in kinds:
         if isinstance(op, ast.Mod):

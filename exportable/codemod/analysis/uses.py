@@ -33,6 +33,8 @@ _VARYING_POSITIONS = {
 class Uses:
     #: Every use takes a traced value.
     safe: bool = True
+    #: The same, if no `lru_cache` is in the way, as none is inside `patched`.
+    safe_uncached: bool = True
     #: Some use is more than a check or a message.
     matters: bool = False
     #: Some use is an operand or a size of a tensor operator.
@@ -84,9 +86,13 @@ class _Search:
             self.seen.add(node)
             self.waiting.append((facts, node))
 
+    def allow(self, safe: bool) -> None:
+        self.found.safe &= safe
+        self.found.safe_uncached &= safe
+
     def end(self, safe: bool = True, graph: bool = False) -> None:
         self.found.matters = True
-        self.found.safe &= safe
+        self.allow(safe)
         self.found.reaches_graph |= graph
 
     def step(self, facts: Facts, node: ast.AST) -> None:
@@ -134,7 +140,7 @@ class _Search:
                 pass
             case ast.Attribute():
                 if value.kind is Kind.SEQUENCE:
-                    self.found.safe &= parent.attr in ("append", "extend", "insert", "reverse")
+                    self.allow(parent.attr in ("append", "extend", "insert", "reverse"))
                 else:
                     self.end(parent.attr in words.TENSOR_ATTRIBUTES, graph=True)
             case ast.comprehension() | ast.For():
@@ -246,11 +252,9 @@ class _Search:
             return
         if callees := facts.callees.get(call):
             for callee, filled in callees:
-                if (
-                    callee.facts
-                    and node in filled
-                    and not callee.decorators & {"lru_cache", "cache"}
-                ):
+                if callee.facts and node in filled:
+                    if callee.decorators & {"lru_cache", "cache"}:
+                        self.found.matters, self.found.safe = True, False
                     self.bound(callee.facts, filled[node])
                 else:
                     self.end(safe=False)

@@ -38,6 +38,8 @@ class Value(NamedTuple):
     #: Of a tensor: it is boolean; its shape depends on contents.
     mask: bool = False
     ragged: bool = False
+    #: Of an INPUT: it is a size or a sequence of them, at a depth that differs from call to call.
+    nested_sizes: bool = False
     #: The functions, classes, instances and modules that it may be. A `str` names a library's.
     refs: frozenset[Any] = frozenset()
 
@@ -63,6 +65,17 @@ class Value(NamedTuple):
     @property
     def integral(self) -> bool:
         return self.type in ("int", "index")
+
+    @property
+    def only_sizes(self) -> bool:
+        """Whole numbers that follow no contents, alone or in sequences."""
+        if self.kind is Kind.SEQUENCE:
+            return self.element().only_sizes
+        return self.nested_sizes or (self.kind is Kind.NUMBER and self.integral and not self.data)
+
+    def as_operand(self) -> "Value":
+        """As seen by an operator that no sequence has, such as `/`."""
+        return derived(Kind.NUMBER, self, type="index") if self.nested_sizes else self
 
     def element(self, index: int | None = None) -> "Value":
         """What indexing or iterating gives."""
@@ -158,6 +171,7 @@ def join(a: Value, b: Value) -> Value:
         nonnegative=a.nonnegative and b.nonnegative,
         double=(a.double or b.double) and all(v.double or not v.varies for v in (a, b)),
         mask=a.mask and b.mask,
+        nested_sizes=kind is Kind.INPUT and a.only_sizes and b.only_sizes,
         refs=a.refs | b.refs,
     )
 

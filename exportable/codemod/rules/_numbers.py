@@ -21,7 +21,8 @@ def traced(
     found = uses(site.facts, node)
     if not found.matters:
         return None
-    return Problem(node, message, site.settled(found, edits or ()), found.safe and exact)
+    edits = site.settled(found, edits or ())
+    return Problem(node, message, edits, found.safe and exact, found.safe_uncached and exact)
 
 
 def frozen(site: Site, node: ast.expr) -> str:

@@ -137,12 +137,12 @@ class WindowLayout:
         """Whether each shift is less than its window. Libraries' masks differ for other shifts."""
         return all(0 <= step < length for step, length in zip(shift, window, strict=True))
 
-    def shifted(self, shift: Sequence[int]) -> "WindowLayout":
+    def shifted(self, shift: Sequence[Size]) -> "WindowLayout":
         """The same windows, over the map rolled back by `shift`."""
         layout = copy.copy(self)
         layout.axes = []
         for axis, step in zip(self.axes, shift, strict=True):
-            if step and self.fit in ("skip", "shrink"):
+            if self.fit in ("skip", "shrink") and step:
                 step = step * size_min(axis.count - 1, 1)
             layout.axes.append(dataclasses.replace(axis, shift=step))
         return layout

@@ -1,0 +1,1 @@
+"""Patches of Hugging Face's transformers."""
