@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 
 from exportable.capture.plain_nodes import constant, zero_padded
-from exportable.capture.sizes import Size, is_static, settle, shape_of, size_max, size_tensor
+from exportable.capture.sizes import Size, fixed, is_static, settle, shape_of, size_max, size_tensor
 
 
 def relative_position_table(q_size: Size, k_size: Size, table: torch.Tensor) -> torch.Tensor:
@@ -59,6 +59,8 @@ def resized_table(table: torch.Tensor, q_size: Size, k_size: Size) -> torch.Tens
         raise ValueError(f"a position table must be (length, channels), got {table.dim()} axes")
     longer = settle(q_size) if q_size is k_size else size_max(settle(q_size), settle(k_size))
     wanted, length = 2 * longer - 1, shape_of(table)[0]
+    if isinstance(table, torch.nn.Parameter):
+        length = fixed(length)
     if is_static(wanted, length) and wanted == length:
         return table
     # Resizing to the same length changes nothing, so a size that varies needs no branch.
