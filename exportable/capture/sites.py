@@ -15,6 +15,8 @@ import torch
 import exportable
 
 _OURS = os.path.dirname(exportable.__file__) + os.sep
+#: What called this file launched our command, and is none of the user's code.
+COMMANDS = os.path.join(_OURS, "cli", "graphs.py")
 _PACKAGES = os.path.dirname(os.path.dirname(torch.__file__))
 _LIBRARIES = ("torch", "numpy", "onnx", "onnx_ir", "onnxscript", "sympy", "typing_extensions.py")
 _FOREIGN = tuple(
@@ -94,6 +96,8 @@ def users_site(frames: Iterator[FrameType] | None = None) -> Site | None:
     """The innermost line of the user's that is running. Under `python -c`, it is in no file."""
     generated = None
     for frame in frames or callers():
+        if frame.f_code.co_filename == COMMANDS:
+            break
         if is_users(frame.f_code.co_filename):
             return site_of(frame)
         if generated is None and frame.f_code.co_filename == GENERATED:

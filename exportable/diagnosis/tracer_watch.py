@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from types import FrameType, FunctionType
@@ -12,7 +13,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from exportable.arguments.trees import tensor_leaves
 from exportable.capture.export_call import current_export, sizes_now_vary
-from exportable.capture.sites import Site, is_users, site_of, users_site
+from exportable.capture.sites import COMMANDS, Site, is_users, site_of, users_site
 from exportable.diagnosis import terms
 from exportable.diagnosis.size_terms import SizeTerms
 from exportable.diagnosis.statements import only_checks
@@ -181,7 +182,8 @@ def _may_be_size(tensor: torch.Tensor) -> bool:
 def traced_site(node: Any) -> Site | None:
     """The user's line that made a node of the tracer's graph, which keeps the Python stack."""
     places = re.findall(r"^(.+)\((\d+)\): (\S+)$", node.sourceRange(), re.MULTILINE)
-    return next((Site(f, int(line), name) for f, line, name in places if is_users(f)), None)
+    inside = itertools.takewhile(lambda place: place[0] != COMMANDS, places)
+    return next((Site(f, int(line), name) for f, line, name in inside if is_users(f)), None)
 
 
 def _count(name: str, args: tuple[Any, ...], result: Any) -> int:

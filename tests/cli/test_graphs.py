@@ -193,3 +193,11 @@ def test_ranges_formulas_and_further_examples(run, write):
         ("-o n.onnx --keep-refused n.onnx", "would overwrite"),
     ]:
         assert message in run(f"export {model} {options}", 2).stderr
+
+
+def test_what_launched_the_command_is_never_blamed(run):
+    result = run(
+        "export torch.nn:FractionalMaxPool2d -a 2 -a 3 -i 1x1x8x8 --exporter tracer --json", 1
+    )
+    (failure,) = (f for f in json.loads(result.stdout)["findings"] if f["code"] == "export-failed")
+    assert failure["file"] is None
