@@ -1,1 +1,1 @@
-"""Export one small member of every architecture in five libraries. See docs/libraries.md."""
+"""Export one small member of every architecture in whole libraries. See docs/libraries.md."""

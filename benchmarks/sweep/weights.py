@@ -22,6 +22,8 @@ def liven(model: nn.Module, run: Callable[[], object]) -> None:
             weight.add_(torch.randn_like(weight), alpha=0.1)
             if is_gain and weight.squeeze().ndim <= 1:
                 weight.add_(0.5)
+        elif weight.ndim == 1 and name.endswith("weight") and weight.abs().max() < 0.2:
+            weight.add_(1)  # the gain of a norm
         elif _POSITIONS.search(name) and weight.std() < 0.1:
             weight.normal_(0, 0.3)
 
@@ -40,8 +42,9 @@ def liven(model: nn.Module, run: Callable[[], object]) -> None:
         if not isinstance(module, _WEIGHTED) or module in seen or not torch.is_tensor(output):
             return None
         seen.add(module)
-        bias = 0 if module.bias is None else module.bias.square().mean()
-        if not (spread := (output.square().mean() - bias).clamp(min=0).sqrt()) > 1e-4:
+        channels_last = output if isinstance(module, nn.Linear) else output.movedim(1, -1)
+        bias = 0 if module.bias is None else module.bias
+        if not (spread := (channels_last - bias).square().mean().sqrt()) > 1e-4:
             return None
         module.weight.div_(spread)
         return module.forward(*args)

@@ -79,8 +79,9 @@ def _text(name: str, settings: dict[str, Any]) -> Any:
     return _subject(name, settings, _TEXT, {"length": 12})
 
 
-def _wave(name: str) -> Any:
-    return _subject(name, _WAVE, {"input_values": ("batch", "samples")}, {"samples": 400})
+def _wave(name: str, **settings: Any) -> Any:
+    shapes = {"input_values": ("batch", "samples")}
+    return _subject(name, _WAVE | settings, shapes, {"samples": 400})
 
 
 SUBJECTS = dict(
@@ -113,7 +114,7 @@ SUBJECTS = dict(
         _image("MobileViTV2Model", {"width_multiplier": 0.25}, 64, 128),
         _image("PoolFormerModel", _STAGES),
         _image("PvtV2Model", _STAGES | {"num_attention_heads": [1, 2, 2, 2]}),
-        _image("CvtModel", {"embed_dim": [8, 12, 24], "depth": [1, 1, 1]}),
+        _image("CvtModel", {"embed_dim": [8, 12, 24], "depth": [1, 2, 3]}),
         _image("LevitModel", {"image_size": 64, "depths": [1, 1, 1]}, 64, 64),
         _image(
             "VitDetModel",
@@ -208,7 +209,7 @@ SUBJECTS = dict(
         _wave("Wav2Vec2Model"),
         _wave("HubertModel"),
         _wave("WavLMModel"),
-        _wave("Wav2Vec2ConformerModel"),
+        _wave("Wav2Vec2ConformerModel", max_source_positions=48),
         _subject(
             "ASTModel",
             _SMALL | {"max_length": 48, "num_mel_bins": 32},

@@ -14,11 +14,29 @@ _DECISIVE = {"chunk", "enumerate", "map", "range", "reversed", "split", "unbind"
 _DECISIVE |= {"allclose", "bool", "ceil", "equal", "float", "floor", "int", "round", "tolist"}
 _ABOUT_TYPES = {"callable", "hasattr", "isinstance", "issubclass", "is_tensor", "is_tracing"}
 _SYMBOLS = {ast.Eq: "==", ast.NotEq: "!=", ast.In: "in", ast.NotIn: "not in"}
+_OF_NUMBERS = {"ceil", "float", "floor", "int", "round", "sqrt"}
+_ARITHMETIC = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Pow: "pow"}
 
 
 def called(node: ast.AST) -> str:
     function = getattr(node, "func", None)
     return getattr(function, "id", None) or getattr(function, "attr", "")
+
+
+def is_conversion(node: ast.AST) -> bool:
+    """Whether this is a call such as `int(n)` or `math.ceil(n)`, which would freeze a size."""
+    match node:
+        case ast.Call(ast.Name() | ast.Attribute(value=ast.Name(id="math")), [argument], []):
+            return called(node) in _OF_NUMBERS and not isinstance(argument, ast.Starred)
+    return False
+
+
+def _widened(node: ast.expr, call: ast.Call) -> ast.expr:
+    """The arithmetic in `call`, done as Python does it. The exporters would use float32."""
+    if not isinstance(node, ast.BinOp) or type(node.op) not in _ARITHMETIC:
+        return node
+    operands = (_widened(part, call) for part in (node.left, node.right))
+    return at(call, helper("arithmetic", ast.Constant(_ARITHMETIC[type(node.op)]), *operands))
 
 
 def is_settled(test: ast.expr) -> bool:
@@ -140,6 +158,8 @@ class Expressions(ast.NodeTransformer):
             node.func = self.visit(node.func)
         else:
             self.generic_visit(node)
+        if is_conversion(node) and not (self._decisive and function in _DECISIVE):
+            return at(node, helper("converted", node.func, _widened(node.args[0], node)))
         anywhere = function in _ANYWHERE and (
             isinstance(node.func, ast.Name) or function in ("item", "length")
         )

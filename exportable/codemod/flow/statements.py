@@ -4,7 +4,13 @@ import ast
 import itertools
 from collections.abc import Collection
 
-from exportable.codemod.flow.expressions import Expressions, called, can_defer, is_settled
+from exportable.codemod.flow.expressions import (
+    Expressions,
+    called,
+    can_defer,
+    is_conversion,
+    is_settled,
+)
 from exportable.codemod.flow.jumps import Jumps
 from exportable.codemod.flow.liveness import Liveness
 from exportable.codemod.flow.syntax import (
@@ -60,11 +66,10 @@ def _can_convert(function: ast.FunctionDef | ast.Lambda) -> bool:
 def _may_decide(node: ast.AST) -> bool:
     if isinstance(node, (ast.If, ast.IfExp, ast.Assert)):
         return not is_settled(node.test)
-    return isinstance(node, (ast.For, ast.While, ast.comprehension)) or called(node) in (
-        "len",
-        "map",
-        "sum",
-    )
+    if isinstance(node, (ast.For, ast.While, ast.comprehension)) or is_conversion(node):
+        return True
+    is_extreme = getattr(getattr(node, "func", None), "id", "") in ("max", "min")
+    return is_extreme or called(node) in ("len", "map", "sum")
 
 
 def _raises(body: list[ast.stmt]) -> bool:
