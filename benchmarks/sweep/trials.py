@@ -16,6 +16,7 @@ from exportable.arguments.labels import Formula
 
 #: The error allowed, relative to the largest magnitude in each output.
 TOLERANCE = 1e-3
+_MOST_DRAWS = 4
 _MULTIPLES = (2, 4, 8, 14, 16, 28, 32, 64)
 
 
@@ -38,6 +39,25 @@ def attempt(subject: Subject, model: nn.Module, sizes: Sizes) -> Trial | None:
     except Exception:
         return None
     return Trial(sizes, inputs, outputs)
+
+
+def _steady(subject: Subject, model: nn.Module, sizes: Sizes) -> Trial | None:
+    """Draw the values again if rounding alone moves the model's outputs by much of the tolerance.
+
+    Random weights can blow an input up, or leave two scores of a top-k all but tied.
+    """
+    for _ in range(_MOST_DRAWS):
+        if (trial := attempt(subject, model, sizes)) is None:
+            return None
+        nudged = {
+            name: x * (1 + 3e-7 * torch.randn_like(x)) if x.is_floating_point() else x.clone()
+            for name, x in trial.inputs.items()
+        }
+        with torch.no_grad():
+            pairs = zip(subject.run(model, nudged), trial.outputs, strict=True)
+        if all(_error(a.numpy(), b.numpy()) < TOLERANCE / 5 for a, b in pairs):
+            break
+    return trial
 
 
 def plan(subject: Subject, model: nn.Module) -> tuple[dict[str, dict[int, str]], list[Trial]]:
@@ -72,11 +92,11 @@ def plan(subject: Subject, model: nn.Module) -> tuple[dict[str, dict[int, str]],
     ]
     wanted = [example, example, example | larger, example | smaller, *mixtures]
     wanted = wanted[:2] + [s for i, s in enumerate(wanted) if s not in wanted[:i] and i]
-    trials = [trial for sizes in wanted if (trial := attempt(subject, model, sizes))]
+    trials = [trial for sizes in wanted if (trial := _steady(subject, model, sizes))]
     for name in labels:  # a size that works alone may not work with the others
         if all(trial.sizes[name] == example[name] for trial in trials):
             moved = {k: v for k, v in (smaller | larger).items() if labels[k] == labels[name]}
-            trials += filter(None, [attempt(subject, model, example | moved)])
+            trials += filter(None, [_steady(subject, model, example | moved)])
     axes = {
         name: {
             axis: labels.get(size, size)

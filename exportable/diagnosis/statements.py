@@ -12,7 +12,7 @@ _REPORTS = re.compile(r"_?assert\w*|_check\w*|warn\w*|print|debug|info|error")
 
 
 def only_checks(site: Site) -> bool:
-    """Whether the statement can do no more than raise or log, so that a graph needn't hold it."""
+    """Whether the statement can do no more than raise, log or lay out memory, as no graph does."""
     return site.line in _checking_lines("".join(linecache.getlines(site.file)))
 
 
@@ -62,6 +62,8 @@ def _checks(statement: ast.stmt) -> bool:
             return all(_raises(block) or all(map(_checks, block)) for block in (body, orelse))
         case ast.Expr(value=ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name))):
             return bool(_REPORTS.fullmatch(name))
+        case ast.Assign([ast.Name(name)], ast.Call(ast.Attribute(ast.Name(same), "contiguous"))):
+            return name == same  # a graph has no layout in memory
     return False
 
 

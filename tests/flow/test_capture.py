@@ -143,3 +143,14 @@ def test_a_size_that_python_freezes_after_an_if_is_told(tmp_path):
     named = {f.line for f in report.findings if f.code in ("frozen-size", "python-flow")}
     assert forward.__code__.co_firstlineno + 2 in named
     assert not report.ok or any(f.severity == "warning" for f in report.findings), report
+
+
+def test_a_branch_that_only_lays_out_memory_is_no_doubt():
+    def forward(self, x):
+        x = x.transpose(0, 1)
+        if x.numel() > pow(2, 28):
+            x = x.contiguous()
+        return self.a(x)
+
+    graph = assert_exports(model_of(forward), EXAMPLE, "tracer", SEQUENCE, source_fixes=False)
+    assert not graph.ops["If"]
