@@ -102,7 +102,7 @@ def _sweep(library: str, flags: argparse.Namespace) -> None:
             continue
         shown = {e: rows[name][e]["status"] for e in EXPORTS if e in rows[name]}
         print(library, name, shown, flush=True)
-        lines = ",\n".join(f"{json.dumps(n)}: {json.dumps(rows[n])}" for n in subjects if n in rows)
+        lines = ",\n".join(f"{json.dumps(n)}: {json.dumps(rows.get(n, {}))}" for n in subjects)
         new = path.with_suffix(".new")
         new.write_text(f'{{"versions": {json.dumps(versions)}, "models": {{\n{lines}\n}}}}\n')
         new.replace(path)

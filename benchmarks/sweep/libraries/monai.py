@@ -90,7 +90,7 @@ SUBJECTS = {
         _net("Generator", (8,), (4, 4, 4), (4, 1), (2, 2)), {"x": ("batch", 8)}, {}
     ),
     "HighResNet": _plane(_net("HighResNet", 2), 32, 48),
-    "HoVerNet": Subject(_net("HoVerNet"), {"x": ("batch", 3, 256, 256)}, {}),
+    "HoVerNet": Subject(_net("HoVerNet"), {"x": (1, 3, 256, 256)}, {}),
     "MedNeXt": _volume(
         _net("MedNeXt", init_filters=4, kernel_size=3, blocks_down=(1, 1), blocks_up=(1, 1))
     ),

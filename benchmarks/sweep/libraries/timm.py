@@ -18,7 +18,7 @@ inception_next_atto lcnetv2_small lowformer_b0 mambaout_femto poolformerv2_s12
 mobilenetv3_small_050 mobilevit_xxs nextvit_small dm_nfnet_f0 pvt_v2_b0 rdnet_tiny regnety_002
 repghostnet_050 repvit_m0_9 res2net50_48w_2s resnest14d resnet10t resnetv2_18 rexnet_100 selecsls42
 legacy_seresnet18 sequencer2d_s shvit_s1 skresnet18 starnet_s050 swiftformer_xs tiny_vit_5m_224
-tinynext_t tresnet_m twins_svt_small vgg11 ese_vovnet19b_slim_dw legacy_xception xception41
+tinynext_t tresnet_m twins_svt_small ese_vovnet19b_slim_dw legacy_xception xception41
 xcit_nano_12_p16_224 tf_efficientnet_lite0 efficientvim_m1 repvgg_a0"""
 #: The example's height and width, and the options.
 _OTHERS: dict[str, tuple[int, int, dict[str, Any]]] = {
@@ -58,6 +58,7 @@ _OTHERS: dict[str, tuple[int, int, dict[str, Any]]] = {
     "swinv2_tiny_window8_256": (64, 96, _SWIN),
     "swinv2_cr_tiny_224": (64, 96, _SWIN),
     "tnt_s_patch16_224": (64, 64, {"img_size": 64, "depth": 2}),
+    "vgg11": (64, 96, {"mlp_ratio": 1 / 128}),
     "visformer_tiny": (64, 64, {"img_size": 64}),
     "vit_tiny_patch16_224": (64, 96, _ANY_SIZE | {"depth": 2}),
     "vit_tiny_r_s16_p8_224": (64, 96, _ANY_SIZE | {"depth": 2}),

@@ -3,6 +3,8 @@
 import functools
 from typing import Any
 
+import torch
+from torch import nn
 from torchvision import models
 from torchvision.models.video import mvit, swin_transformer
 
@@ -28,6 +30,18 @@ def _detector(name: str, **options: Any) -> Subject:
     return Subject(_named(name, **options), {"images": (1, 3, "height", "width")}, _SMALL)
 
 
+def _small_head(name: str) -> nn.Module:
+    """Nearly all of its weights are in the classifier."""
+    with torch.device("meta"):
+        model: nn.Module = models.get_model(name)
+    inputs = next(m for m in model.modules() if isinstance(m, nn.Linear)).in_features
+    model.classifier = nn.Linear(inputs, 16)
+    for layer in model.to_empty(device="cpu").modules():
+        if isinstance(layer, (nn.Conv2d, nn.Linear)):
+            layer.reset_parameters()
+    return model
+
+
 def _mvit() -> mvit.MViT:
     blocks = [
         mvit.MSBlockConfig(1, 16, 16, [3, 3, 3], [3, 3, 3], [1, 1, 1], [1, 4, 4]),
@@ -37,12 +51,13 @@ def _mvit() -> mvit.MViT:
 
 
 _CLASSIFIERS = """convnext_tiny efficientnet_b0 mnasnet0_5 mobilenet_v2 mobilenet_v3_small
-regnet_y_400mf resnet18 shufflenet_v2_x0_5 squeezenet1_1 vgg11 swin_t swin_v2_t"""
+regnet_y_400mf resnet18 shufflenet_v2_x0_5 squeezenet1_1 swin_t swin_v2_t"""
 _SEGMENTERS = "deeplabv3_mobilenet_v3_large fcn_resnet50 lraspp_mobilenet_v3_large"
 
 SUBJECTS = {
     **{name: _image(name) for name in _CLASSIFIERS.split()},
-    "alexnet": _image("alexnet", 96, 128),
+    "alexnet": Subject(lambda: _small_head("alexnet"), {"x": IMAGE}, {"height": 96, "width": 128}),
+    "vgg11": Subject(lambda: _small_head("vgg11"), {"x": IMAGE}, _SMALL),
     "densenet": Subject(lambda: models.DenseNet(8, (2, 2, 2, 2)), {"x": IMAGE}, _SMALL),
     "googlenet": _image("googlenet", init_weights=False, aux_logits=False),
     "inception_v3": _image("inception_v3", 112, 128, init_weights=False, aux_logits=False),
