@@ -22,7 +22,7 @@ def substitute_nodes(model: ir.Model, call: ExportCall) -> bool:
     types, changed = element_types(model) if nodes else {}, False
     kinds = [types.get(node.inputs[0]) or _T.UNDEFINED for node in nodes]
     for node, kind in zip(nodes, kinds, strict=True):
-        new = Writer(node, "as")
+        new = Writer(node, "as", reading.opset(model) or 20)
         if (result := _FORMS[node.op_type](new, node, kind)) is not None:
             new.replace(result)
             changed = True
@@ -49,6 +49,18 @@ def _scatter_rows(new: Writer, node: ir.Node, _: ir.DataType) -> ir.Value | None
         reduction=reduction,
     )
     return new("Reshape", table, sizes, allowzero=1)
+
+
+def _with_another_axis(new: Writer, node: ir.Node, _: ir.DataType) -> ir.Value | None:
+    """TensorRT's ArgMax and ArgMin take no vector. The tracer's graph does not say what is one."""
+    x = node.inputs[0]
+    if x is None or (x.shape is not None and len(x.shape) > 1):
+        return None
+    far = [0 if reading.attribute(node, "axis", 0) < 0 else -1]
+    attributes = {name: attribute.value for name, attribute in node.attributes.items()}
+    return new.along(
+        "Squeeze", new(node.op_type, new.along("Unsqueeze", x, far), **attributes), far
+    )
 
 
 def _bitwise_not(new: Writer, node: ir.Node, kind: ir.DataType) -> ir.Value | None:
@@ -99,6 +111,7 @@ def _in_type(new: Writer, x: ir.Value, kind: ir.DataType) -> ir.Value:
 
 _FORMS: dict[str, Callable[[Writer, ir.Node, ir.DataType], ir.Value | None]] = {
     "ScatterND": _scatter_rows,
+    **dict.fromkeys(("ArgMax", "ArgMin"), _with_another_axis),
     "BitwiseNot": _bitwise_not,
     **dict.fromkeys(("BitwiseAnd", "BitwiseOr", "BitwiseXor"), _bitwise),
 }

@@ -9,7 +9,8 @@ import onnx_ir as ir
 class Writer:
     """Adds nodes after `node`, each after the last. They keep its module and its line."""
 
-    def __init__(self, node: ir.Node, label: str) -> None:
+    def __init__(self, node: ir.Node, label: str, opset: int = 20) -> None:
+        self._opset = opset
         self._node = self._last = node
         self._stem, self._count = f"{node.outputs[0].name}_{label}", 0
 
@@ -25,6 +26,10 @@ class Writer:
         self._last.graph.insert_after(self._last, node)
         self._last = node
         return node.outputs[0]
+
+    def along(self, operator: str, x: ir.Value, axes: list[int]) -> ir.Value:
+        """An operator whose `axes` were an attribute before opset 13."""
+        return self(operator, x, axes) if self._opset >= 13 else self(operator, x, axes=axes)
 
     def replace(self, result: ir.Value) -> None:
         """Remove the old node, whose output is now `result`."""

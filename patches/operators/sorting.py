@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from exportable.capture.export_call import current_target
 from exportable.capture.sizes import is_static, shape_of, size_tensor
 from exportable.ops.operators import grids
 from exportable.ops.operators.indices import as_scalar, cast, promoted, sliced, take
@@ -108,7 +109,9 @@ def nonzero_static(input: Tensor, *, size: Any, fill_value: int = -1) -> Any:
     rank, spare = found.cumsum(0) - 1, size_tensor(size, input.device)
     slots = torch.where((found > 0) & (rank < spare), rank, spare)
     everywhere = torch.arange(found.shape[0], device=input.device)
-    places = found.new_full((size + 1,), -1).scatter(0, slots, everywhere)[:-1]
+    # TensorRT wants no fewer places than indices.
+    extra = 1 + found.shape[0] if current_target().builds_engine else 1
+    places = found.new_full((size + extra,), -1).scatter(0, slots, everywhere)[:-extra]
     rest = places * (places > 0).long()
     columns: list[Tensor] = []
     for length in reversed(shape_of(input)):

@@ -1,4 +1,4 @@
-"""Graph forms that TensorRT's parser needs: constant pads, no If, and no option that it lacks."""
+"""Graph forms that TensorRT's parser needs: constant pads, no If or sequence, no option that it lacks."""
 
 from typing import Any
 
@@ -6,9 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from exportable.capture.computed_sizes import split_by
 from exportable.capture.export_call import ExportCall
 from exportable.capture.onnx_nodes import can_emit, if_fixed, onnx_node
-from exportable.capture.sizes import fixed, is_static
+from exportable.capture.sizes import ceil_div, fixed, is_static, shape_of
 from exportable.ops.operators import grids, pooling
 from exportable.ops.operators.indices import as_scalar, per_axis
 from exportable.targets import TARGETS
@@ -65,6 +66,33 @@ def squeeze(input: Tensor, dim: Any) -> Any:
     if not ones:
         return input[...]
     return input.reshape([n for axis, n in enumerate(input.shape) if axis not in ones])
+
+
+@aten_patch("stacks", "hstack vstack row_stack", when=_traced_for_tensorrt)
+def stack(operator: Any, tensors: Any) -> Any:
+    """The tracer makes a sequence, which TensorRT lacks."""
+    if not isinstance(tensors, (list, tuple)) or not tensors:
+        return NotImplemented
+    rank = 1 if name_of(operator) == "hstack" else 2
+    parts = [x[(None,) * (rank - x.ndim)] if x.ndim < rank else x for x in tensors]
+    return torch.cat(parts, int(rank == 1 and parts[0].ndim > 1))
+
+
+@aten_patch("sections", "tensor_split", when=_traced_for_tensorrt)
+def tensor_split(input: Tensor, sections: Any, dim: int = 0) -> Any:
+    """The tracer makes a sequence, which TensorRT lacks."""
+    if type(sections) is not int or sections < 1 or not input.ndim:
+        return NotImplemented
+    size = shape_of(input)[dim]
+    return tuple(split_by(input, [ceil_div(size - i, sections) for i in range(sections)], dim))
+
+
+@aten_patch("tile", when=_traced_for_tensorrt)
+def tile(input: Tensor, *counts: Any, dims: Any = None) -> Tensor:
+    """The tracer compares the numbers of axes in the graph, with two If nodes."""
+    dims = dims if dims is not None else counts[0] if len(counts) == 1 else counts
+    dims = per_axis(dims, 1)
+    return input.repeat([*[1] * (input.ndim - len(dims)), *dims])
 
 
 _MAX_POOLS = " ".join(f"max_pool{n}d max_pool{n}d_with_indices" for n in (1, 2, 3))

@@ -223,3 +223,11 @@ def test_an_input_that_gives_a_shape(tmp_path, stock):
     model, args = Apply(lambda x, n: x.topk(n)[0]), (X, torch.tensor(2))
     report = exportable.verify(model, stock(model, args), args, target="tensorrt")
     assert report.tensorrt == "built" and len(report.engine_sizes) == 1, report
+
+
+@pytest.mark.tensorrt
+def test_a_refusal_is_not_mistaken_for_a_missing_driver(stock, monkeypatch):
+    monkeypatch.setattr(limits, "check", lambda *_: [])
+    model = Apply(torch.argmax)
+    report = exportable.verify(model, stock(model, (X,)), X, target="tensorrt")
+    assert not report.ok and "at least 2 dimensions" in finding(report, "refused").message

@@ -252,6 +252,13 @@ class _Facts:
                 return "capitals in its equation"
             case "Einsum" if "..." in option("equation") and self.version < (10, 12):
                 return "an ellipsis"
+            case "ArgMax" | "ArgMin" if len(self._shape(node.inputs[0]) or ()) == 1:
+                return "an input of one axis"
+            case "ScatterElements" if option("reduction", "none") == "none":
+                data, places = (self._shape(x) or () for x in node.inputs[:2])
+                sizes = zip(data, places, strict=False)
+                if any(isinstance(n, int) and isinstance(m, int) and m > n for n, m in sizes):
+                    return "more indices than places along an axis"
             case "LayerNormalization" if any(y.name for y in node.outputs[1:]):
                 return "outputs of statistics"
             case "ScatterND" if option("reduction", "none") != "none":

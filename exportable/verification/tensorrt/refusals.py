@@ -27,9 +27,16 @@ def findings(
     graph: ir.Model, builder: Builder, refusals: Iterable[tuple[str, str]]
 ) -> Iterator[Finding]:
     """One for each operator refused. A refusal is a node's name, if it has one, and the reason."""
-    refusals = list(refusals)
+    # An error of any kind may be followed by a complaint about the driver, which the parser then
+    # gives as its reason.
+    logged = [text for text in builder.errors if "API Usage Error" in text]
+    refusals = [
+        (name, next((text for text in logged if name and name in text), reason))
+        if _NO_DRIVER.search(reason)
+        else (name, reason)
+        for name, reason in refusals
+    ]
     told: set[str | None] = set()
-    # An error of any kind may be followed by a complaint about the driver.
     causes = [refusal for refusal in refusals if not _NO_DRIVER.search(refusal[1])]
     if not causes:
         message = f"{builder.name} asked for a GPU's driver, so this graph was not built"

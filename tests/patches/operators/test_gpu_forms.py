@@ -64,6 +64,24 @@ def test_affine_grid_fold_and_einsum(suits):
     suits(variants, target="tensorrt-10.3")
 
 
+@both
+def test_no_vector_for_argmax_no_sequence_and_no_if(suits):
+    variants = {
+        "argmax": lambda x: (x.argmax(), x[0, 0, 0].argmin(-1, keepdim=True), x.max(1)[1]),
+        "stacks": lambda x: (torch.hstack([x, -x]), torch.vstack([x[0, 0, 0], x[0, 1]])),
+        "numbers": lambda x: torch.hstack([x.max(), x[0, 0, 0]]),
+        "sections": lambda x: x.tensor_split(3, 3),
+        "tile": lambda x: (x.tile(2, 1), torch.tile(x[0, 0, 0], (2, x.shape[0]))),
+        "nonzero": lambda x: torch.nonzero_static(x[0, 0] > 0, size=3),
+    }
+    assert not suits(variants).ops["If"]
+
+
+def test_argmax_of_a_vector_at_opset_11():
+    model = Apply(torch.argmax)
+    export(model, EXAMPLE, "tracer", opset=11, target="tensorrt").assert_matches(model, EXAMPLE)
+
+
 def byte(x):
     return (x.abs() * 60).clamp(max=255).to(torch.uint8)
 
