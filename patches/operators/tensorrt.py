@@ -1,4 +1,4 @@
-"""Graph forms that TensorRT's parser needs: constant pads, no If or sequence, no option that it lacks."""
+"""Graph forms that TensorRT needs: constant pads, and no If, sequence or option that it lacks."""
 
 from typing import Any
 
@@ -68,14 +68,31 @@ def squeeze(input: Tensor, dim: Any) -> Any:
     return input.reshape([n for axis, n in enumerate(input.shape) if axis not in ones])
 
 
-@aten_patch("stacks", "hstack vstack row_stack", when=_traced_for_tensorrt)
+def _at_least(x: Tensor, rank: int) -> Tensor:
+    x = x[(None,) * (min(rank, 2) - x.ndim)] if x.ndim < min(rank, 2) else x
+    return x[..., None] if x.ndim < rank else x
+
+
+@aten_patch("at_least", "atleast_1d atleast_2d atleast_3d", when=_for_tensorrt)
+def at_least(operator: Any, *tensors: Any) -> Any:
+    """The exporters make a sequence or an If."""
+    rank = int(name_of(operator)[-2])
+    given = tensors[0] if len(tensors) == 1 else tensors
+    if isinstance(given, Tensor):
+        return _at_least(given, rank)
+    return tuple(_at_least(x, rank) for x in given)
+
+
+@aten_patch("stacks", "hstack vstack row_stack dstack column_stack", when=_for_tensorrt)
 def stack(operator: Any, tensors: Any) -> Any:
-    """The tracer makes a sequence, which TensorRT lacks."""
+    """The exporters make a sequence, which TensorRT lacks."""
     if not isinstance(tensors, (list, tuple)) or not tensors:
         return NotImplemented
-    rank = 1 if name_of(operator) == "hstack" else 2
-    parts = [x[(None,) * (rank - x.ndim)] if x.ndim < rank else x for x in tensors]
-    return torch.cat(parts, int(rank == 1 and parts[0].ndim > 1))
+    name = name_of(operator)
+    if name == "column_stack":
+        return torch.cat([x.reshape(-1, 1) if x.ndim < 2 else x for x in tensors], 1)
+    rank, axis = {"hstack": (1, int(tensors[0].ndim > 1)), "dstack": (3, 2)}.get(name, (2, 0))
+    return torch.cat([_at_least(x, rank) for x in tensors], axis)
 
 
 @aten_patch("sections", "tensor_split", when=_traced_for_tensorrt)

@@ -69,6 +69,11 @@ def test_no_vector_for_argmax_no_sequence_and_no_if(suits):
     variants = {
         "argmax": lambda x: (x.argmax(), x[0, 0, 0].argmin(-1, keepdim=True), x.max(1)[1]),
         "stacks": lambda x: (torch.hstack([x, -x]), torch.vstack([x[0, 0, 0], x[0, 1]])),
+        "columns": lambda x: (
+            torch.column_stack([x[0, 0, :, 0], x[0, 1]]),
+            torch.dstack([x[0, 0, 0]] * 2),
+        ),
+        "at least": lambda x: (torch.atleast_3d(x.max(), x[0, 0]), torch.atleast_2d(x[0, 0, 0])),
         "numbers": lambda x: torch.hstack([x.max(), x[0, 0, 0]]),
         "sections": lambda x: x.tensor_split(3, 3),
         "tile": lambda x: (x.tile(2, 1), torch.tile(x[0, 0, 0], (2, x.shape[0]))),
