@@ -4,8 +4,6 @@ Given other shapes, the provider stores all the scores, and says nothing. The co
 in onnxruntime's `contrib_ops/cuda/bert/multihead_attention.cc`.
 """
 
-import math
-
 import torch
 import torch.nn.functional as F
 
@@ -19,6 +17,8 @@ _CHANNELS = 8
 _TOKENS, _TOKENS_IN_FLOAT32 = 8, 16
 #: With fewer tokens than this, only float16 is fused.
 _LONG = 256
+#: The score of an added key. Were it larger, the node would be kept in float32 for its range.
+_ABSENT = -1e4
 
 WHERE_FUSED = ForTargets(lambda target: target.fuses_attention)
 
@@ -50,7 +50,7 @@ def fused_attention(
         is_short = is_static(tokens) and _rounded(tokens, _TOKENS) < _LONG
         longer = _rounded(tokens, _TOKENS if is_short else _TOKENS_IN_FLOAT32)
         # No query attends to the added keys, and the added queries are cut off at the end.
-        bias = _padded(_padded(bias.to(q.dtype), {2: longer}), {3: longer}, -math.inf)
+        bias = _padded(_padded(bias.to(q.dtype), {2: longer}), {3: longer}, _ABSENT)
         bias = bias if repeats is None else bias.repeat(repeats, 1, 1, 1)
     # Position terms may make the width of the queries and keys vary. That of the values does not.
     wide, wide_v = _rounded(shape_of(q)[3], _CHANNELS), _rounded(width, _CHANNELS)

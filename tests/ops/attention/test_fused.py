@@ -177,3 +177,11 @@ def test_other_code_matters_only_to_the_target_cuda(monkeypatch, recwarn, target
     monkeypatch.setattr(timm_swin.WindowAttention, "forward", lambda self, x, mask=None: x)
     with exportable.patched(from_timm("swin_tiny_patch4_window7_224"), target=target) as applied:
         assert any(f.code == "upstream-changed" for f in applied.findings) == told
+
+
+@pytest.mark.slow
+def test_the_node_gets_float16_which_short_windows_need(tmp_path):
+    model, path = lively(torchvision_swin()), tmp_path / "m.onnx"
+    options = {"target": "cuda", "precision": "float16", "dynamo": False}
+    report = exportable.export(model, torch.randn(PLANE), path, **options)
+    assert report.ok and report.float16_share > 0.99, report
