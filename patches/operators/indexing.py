@@ -9,6 +9,7 @@ from torch import Tensor
 from exportable.capture.computed_sizes import size_from
 from exportable.capture.sizes import is_static, size_tensor
 from exportable.ops.operators.indices import sliced, take
+from exportable.torch_internals import untraced
 
 from ._support import aten_patch, dynamo, operator_patch, tracer
 from .scattering import accumulates
@@ -97,3 +98,25 @@ def masked_select(input: Tensor, mask: Tensor) -> Any:
         return NotImplemented
     x, chosen = torch.broadcast_tensors(input, mask)
     return take(x.reshape(-1), 0, chosen.reshape(-1).nonzero()[:, 0])
+
+
+@operator_patch("negative_indices", Tensor.__getitem__, when=tracer)
+def negative_indices(input: Tensor, key: Any) -> Any:
+    """With several index tensors, as in `x[rows, columns]`, the tracer misreads negative entries.
+
+    An index is mended only if it has a negative entry in the example.
+    """
+    items = list(key) if isinstance(key, tuple) else []
+    lookups = [i for i, item in enumerate(items) if isinstance(item, Tensor) and item.ndim]
+    are_whole = all(items[i].dtype in (torch.int32, torch.int64) for i in lookups)
+    if len(lookups) < 2 or not are_whole or any(isinstance(item, bool) for item in items):
+        return NotImplemented
+    with untraced():
+        negative = [i for i in lookups if (items[i] < 0).any()]
+    for i in negative:
+        if any(item is Ellipsis for item in items[:i]):
+            axis = -sum(item is not None for item in items[i:])
+        else:
+            axis = sum(item is not None for item in items[:i])
+        items[i] = items[i] % input.shape[axis]
+    return input[tuple(items)] if negative else NotImplemented

@@ -33,3 +33,15 @@ def test_repeats_and_lookups(check):
 
 def pairs(x, axis):
     return torch.arange(x.shape[axis], device=x.device) // 2
+
+
+def test_negative_entries_among_several_index_tensors(check):
+    lookups = {
+        "first": lambda x, i: x[i * 0, i],
+        "apart": lambda x, i: x[i, :, None, i - 1],
+        "last": lambda x, i: x[..., i, i - 1],
+        "added": lambda x, i: x.index_put((i * 0, i), x[0, 0] + 1, accumulate=True),
+    }
+    example = [(2, 3, 4), torch.tensor([1, -1, 1, 0])]
+    others = [[(3, 5, 6), torch.tensor([-2, 2, 0, -1])]]
+    check(lookups, example, [{0: "a", 1: "b", 2: "c"}, None], others, diagnose=False)
