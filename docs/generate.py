@@ -5,6 +5,7 @@ import csv
 import inspect
 import itertools
 import re
+import runpy
 from pathlib import Path
 
 from exportable import ops
@@ -110,11 +111,18 @@ def pages() -> dict[Path, str]:
         "conformance": conformance_table(),
         "failures": failures_table(),
         "unneeded": unneeded_changes(),
+        **runpy.run_path(str(DOCS.parent / "benchmarks/sweep/tables.py"))["tables"](),
     }
     marked = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
     return {
         page: marked.sub(lambda m: f"{m[1]}{tables[m[2]]}\n{m[3]}", page.read_text("utf-8"))
-        for page in (DOCS / "models.md", DOCS / "rules.md", DOCS / "ops.md", DOCS / "operators.md")
+        for page in (
+            DOCS / "models.md",
+            DOCS / "rules.md",
+            DOCS / "ops.md",
+            DOCS / "operators.md",
+            DOCS / "libraries.md",
+        )
     }
 
 

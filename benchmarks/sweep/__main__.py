@@ -21,8 +21,8 @@ from benchmarks.processes import Caps, Failure, forked
 from benchmarks.sweep import exports, libraries, trials
 from benchmarks.sweep.exports import Result
 from benchmarks.sweep.subject import Subject
+from benchmarks.sweep.tables import RESULTS
 
-RESULTS = Path(__file__).parents[1] / "results/sweep"
 #: Time is capped in CPU seconds, so that a busy machine gives the same results.
 CAPS = Caps(seconds=3600, gigabytes=8)
 EXPORTS: dict[str, Callable[..., Result]] = {
