@@ -103,10 +103,11 @@ def _by_other_tools(model: nn.Module, x: torch.Tensor, folder: Path) -> Iterator
 def _row(name: str, how: str, report: exportable.Report) -> str:
     costs = report.precision_cost.values()
     shares = [cost.top1 for cost in costs if cost.top1 is not None]
+    run = [trial.status for trial in report.trials if trial.status != "rejected"]
     cells = (
         name,
         how,
-        f"{sum(trial.status == 'ok' for trial in report.trials)} of {len(report.trials)}",
+        f"{run.count('ok')} of {len(run)}",
         f"{max(trial.error or 0 for trial in report.trials):.2g}",
         f"{max((cost.relative_error for cost in costs), default=0):.2g}",
         f"{min((cost.cosine for cost in costs), default=1):.5f}",

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
@@ -60,6 +61,14 @@ def argument(node: ir.Node, index: int) -> ir.Value | None:
 def constant(value: ir.Value | None) -> ir.TensorProtocol | None:
     """The tensor of an initializer or of a Constant node."""
     return None if value is None else ir.convenience.get_const_tensor(value)
+
+
+def array(tensor: ir.TensorProtocol, dtype: Any) -> np.ndarray:
+    """A copy of its values. External data is let go, as each tensor holds the whole file open."""
+    values = tensor.numpy().astype(dtype)
+    if isinstance(tensor, ir.ExternalTensor):
+        tensor.release()
+    return values
 
 
 def constants(model: ir.Model) -> dict[ir.Value, ir.TensorProtocol]:

@@ -63,7 +63,7 @@ def _rounds(node: ir.Node) -> bool:
 
 
 def _widened(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
-    return ir.tensor(tensor.numpy().astype(np.float32), name=tensor.name)
+    return ir.tensor(reading.array(tensor, np.float32), name=tensor.name)
 
 
 def _widen_attributes(node: ir.Node) -> None:

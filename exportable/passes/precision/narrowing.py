@@ -59,7 +59,7 @@ class _Narrowing(Copy):
         """A constant in float16, beside the original."""
         graph, maker = value.graph, value.producer()
         assert isinstance(graph, ir.Graph)
-        rounded = ir.tensor(tensor.numpy().astype(np.float16))
+        rounded = ir.tensor(reading.array(tensor, np.float16))
         if maker is None:
             result = ir.Value(name=self.name(f"{value.name}_float16"), const_value=rounded)
             graph.register_initializer(result)

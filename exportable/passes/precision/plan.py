@@ -124,7 +124,8 @@ class Plan:
 
     def _peak(self, value: ir.Value) -> float | None:
         if value not in self._peaks and (tensor := reading.constant(value)) is not None:
-            array = tensor.numpy()  # an infinity that was written down is meant, and float16 has it
+            # An infinity that was written down is meant, and float16 has it.
+            array = reading.array(tensor, np.float32)
             self._peaks[value] = float(np.max(np.abs(array), where=np.isfinite(array), initial=0))
         return self._peaks.get(value)
 
@@ -224,7 +225,7 @@ class Plan:
         tensor = reading.constant(value)
         if tensor is None or (self._peak(value) or 0) < _POSITIONS:
             return False
-        array = tensor.numpy()
+        array = reading.array(tensor, np.float32)
         return bool((array * 2 == np.round(array * 2)).all()) and len(np.unique(array)) > 3
 
     def _around_sums(self) -> Iterator[ir.Node]:

@@ -137,7 +137,7 @@ def _lost_constant(model: ir.Model) -> Finding | None:
     """A number that became infinite or zero when it was stored, which no run can undo."""
     for value, tensor in reading.constants(model).items():
         for node in value.consumers() if tensor.dtype in NARROW else ():
-            array, name = tensor.numpy().astype(np.float32), tensor.dtype.numpy().name
+            array, name = reading.array(tensor, np.float32), tensor.dtype.numpy().name
             if node.op_type not in ("Add", "Where") or (array > 0).any():
                 is_lost = np.isinf(array).any() and node.op_type not in (
                     "Clip",
