@@ -9,6 +9,7 @@ from exportable.arguments.example import names_for
 from exportable.arguments.trees import Leaf
 from exportable.verification import numbers
 from exportable.verification.detections import DRIFT, Rows, find_detections
+from exportable.verification.precision import allowance
 from exportable.verification.precision.kinds import FULL, Precision
 from exportable.verification.selections import Selection, axis_of_change
 
@@ -19,10 +20,6 @@ _SLACK = 8
 _KNOCK_ON = 0.002
 #: The same, and `DRIFT`, for a lower precision. It flips far more than a few runs can all show.
 _COARSE_KNOCK_ON, _COARSE_DRIFT = 0.2, 2
-#: There, the share of an output's values that may flip is this many times the tolerance.
-_FLIPS = 5
-#: So many values may flip even if they are all of an output, as the labels of a batch are.
-_FEW = 8
 
 
 class Comparison:
@@ -54,6 +51,8 @@ class Comparison:
         self._widest: dict[int, float] = {}
         #: Outputs that match only as they are mostly noise.
         self.drowned: set[int] = set()
+        #: Outputs that may be far smaller than the model's usual ones, and are allowed for that.
+        self._floored: set[int] = set()
         if len(self.expected) != len(self.got):
             return
         for group in find_detections(expected):
@@ -64,6 +63,8 @@ class Comparison:
             self.scales[i], whole = numbers.scales(self.expected[i], tolerance)
             allowed = numbers.tolerance_for(self.expected[i], tolerance)
             self.limits[i], self._widest[i] = allowed * self.scales[i], allowed * whole
+            if precision.is_reduced:
+                self.limits[i] = allowance.with_tail(self.errors[i], self.limits[i])
 
     def _comparable(self, outputs: Sequence[Leaf]) -> list[Leaf]:
         """`outputs` as arrays. Python numbers count only if the graph has outputs for them."""
@@ -125,6 +126,7 @@ class Comparison:
         for i in self.limits if len(floors) == len(self.got) else ():
             if numbers.is_real(self.expected[i]):
                 self.limits[i] = np.maximum(self.limits[i], floors[i])
+                self._floored.add(i)
                 if self._precision.is_reduced and self.tolerance:
                     self.scales[i] = np.maximum(self.scales[i], floors[i] / self.tolerance)
 
@@ -273,7 +275,7 @@ class Comparison:
                 return f"{name} {state}, and the model's has {a.shape}"
         wrong = [i for i in self._compared() if self._unexplained(i).any()]
         if not wrong or self._follow_from_flips(wrong):
-            return self._too_many_flips()
+            return self._fault_as_a_whole()
         i = max(wrong, key=lambda i: self._share(i, self.errors[i], self._unexplained(i)))
         where = self._unexplained(i)
         error = self._share(i, self.errors[i], where)
@@ -292,11 +294,19 @@ class Comparison:
             return f"{text}, at {where.sum()} of {where.size} values in {region}"
         return f"{text}, in {self.names[i]}" if len(self.names) > 1 else text
 
-    def _too_many_flips(self) -> str | None:
-        for i in self._precision.decided.intersection(self._compared()):
-            flips, size = self._off(i).sum(), self.expected[i].size
-            if flips > max(min(_FLIPS * self.tolerance, 0.5) * size, _FEW):
-                return f"{self._precision.name} changes {flips} of {size} values of {self.names[i]}"
+    def _fault_as_a_whole(self) -> str | None:
+        """For a graph of lower precision, in which no single value is at fault."""
+        for i in self._compared() if self._precision.is_reduced else ():
+            name, off = self.names[i], self._off(i)
+            if i in self._precision.decided:
+                if allowance.are_too_many(off, self.tolerance):
+                    return (
+                        f"{self._precision.name} changes {off.sum()} of {off.size} values of {name}"
+                    )
+            elif i not in self.drowned | self._floored:
+                error = allowance.relative_error(self.expected[i], np.where(off, 0, self.errors[i]))
+                if error > self.tolerance + _SLACK * self.noise.get(i, 0):
+                    return f"relative error {error:.2g} (tolerance {self.tolerance:g}) in {name}"
         return None
 
     @property

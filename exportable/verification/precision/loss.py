@@ -7,6 +7,7 @@ import numpy as np
 
 from exportable.verification import numbers
 from exportable.verification.compare import Comparison
+from exportable.verification.precision.allowance import relative_error
 from exportable.verification.report import OutputCost
 
 
@@ -55,7 +56,7 @@ def _losses(comparison: Comparison) -> Iterator[tuple[str, _Loss]]:
             continue
         cosine = float(np.clip(a @ b / (size * np.linalg.norm(b) or 1), -1, 1))
         same = np.zeros(0, bool) if i in detected else _agreement(expected, got)
-        error = float(np.linalg.norm(a - b) / size)
+        error = relative_error(expected, numbers.distance(expected, got))
         yield comparison.names[i], _Loss(error, cosine, int(same.sum()), same.size)
 
 
