@@ -119,6 +119,17 @@ def attend_on_grid(
     return logits.softmax(-1) @ v
 
 
+def attend_in_image(
+    qkv: torch.Tensor, heads: int, tables: Sequence[torch.Tensor] | None, scale: float | None = None
+) -> torch.Tensor:
+    """SAM's attention: `(batch, height, width, 3 * n)` to `(batch, height, width, n)`."""
+    (batch, *size, _), width = shape_of(qkv), fixed(qkv.shape[3]) // (3 * heads)
+    q, k, v = split_heads(qkv.reshape(batch, size[0] * size[1], 3 * heads * width), heads, width)
+    k = k * (width**-0.5 if scale is None else scale)
+    mixed = attend(q, k, v) if tables is None else attend_on_grid(q, k, v, tables, size)
+    return merge_heads(mixed).reshape(batch, *size, heads * width)
+
+
 def _attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
     return (q @ k.transpose(-2, -1)).softmax(-1) @ v
 

@@ -19,7 +19,7 @@ from torchvision.models.video import SwinTransformer3d, mvit
 
 import exportable
 from support import BATCH, IMAGE, VOLUME, Apply, assert_exports
-from support_models import CLIPS, PLANES, lively
+from support_models import CLIPS, PLANES, Picked, lively
 
 PLANE, CLIP = (2, 3, 20, 24), (2, 3, 12, 20, 24)
 SAM = {"img_size": 24, "patch_size": 2, "embed_dim": 12, "depth": 2, "num_heads": 2}
@@ -50,7 +50,26 @@ def unetr_stage():
     return nn.Sequential(nn.Conv3d(3, 12, 2, 2), stage)
 
 
+def from_transformers(name, **options):
+    transformers = pytest.importorskip("transformers")
+    config = getattr(transformers, f"{name}Config")(patch_size=2, window_size=3, **options)
+    return Picked(getattr(transformers, f"{name}Model")(config))
+
+
+def transformers_sam():
+    sizes = {"hidden_size": 12, "output_channels": 8, "mlp_dim": 8, "num_attention_heads": 2}
+    layers = {"num_hidden_layers": 2, "global_attn_indexes": [1], "initializer_range": 0.3}
+    return from_transformers("SamVision", image_size=8, **sizes, **layers)
+
+
 MODELS = {
+    "transformers_sam": (transformers_sam, (2, 3, 8, 8), BATCH, [(3, 3, 8, 8)]),
+    "transformers_swin": (
+        lambda: from_transformers("Swin", embed_dim=12, depths=[2], num_heads=[2]),
+        PLANE,
+        IMAGE,
+        [(1, 3, 27, 14), (3, 3, 6, 6)],
+    ),
     "swin": (torchvision_swin, PLANE, IMAGE, PLANES),
     "swin_v2": (lambda: torchvision_swin(block=swin.SwinTransformerBlockV2), PLANE, IMAGE, PLANES),
     "swin3d": (lambda: SwinTransformer3d([2] * 3, 12, [2], [2], [2, 3, 3]), CLIP, VOLUME, CLIPS),
