@@ -1,13 +1,17 @@
 """Graph forms for onnxruntime's CUDA provider."""
 
+import functools
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from exportable.capture.sizes import fixed, is_static
-from exportable.ops.attention.fused import WHERE_FUSED, can_fuse, fused_attention
+from exportable.capture.export_call import current_export
+from exportable.capture.sizes import fixed, is_static, shape_of, size_max
+from exportable.ops.attention.fused import WHERE_FUSED, can_fuse, fused_heads
+from exportable.ops.operators.indices import as_scalar
 
-from ._support import aten_patch, same_on_example
+from ._support import aten_patch, same_on_example, tracer
 
 
 @aten_patch("fused_attention", "scaled_dot_product_attention", when=WHERE_FUSED)
@@ -30,9 +34,11 @@ def attention(
         return NotImplemented
     if not all(x.ndim == 4 and same_on_example(x.shape[:2], query.shape[:2]) for x in tensors):
         return NotImplemented
-    heads, width, width_v = fixed(query.shape[1]), fixed(query.shape[3]), fixed(value.shape[3])
-    if not is_static(heads, width, width_v, scale) or scale == 0:  # to onnxruntime, the default
-        return NotImplemented
-    q, k, v = (x.permute(0, 2, 1, 3) for x in tensors)
-    y = fused_attention(q, k, v, scale=width**-0.5 if scale is None else scale)
-    return y.permute(0, 2, 1, 3)
+    if tracer() and current_export().dynamic and 1 in map(fixed, query.shape[:2]):
+        # One of the three may stay at 1 where the others grow.
+        sizes = [functools.reduce(size_max, (x.shape[i] for x in tensors)) for i in (0, 1)]
+        query, key, value = (x.expand(*sizes, -1, -1) for x in tensors)
+    if scale is None:
+        width = shape_of(query)[3]
+        scale = width**-0.5 if is_static(width) else as_scalar(width, torch.float32, None).rsqrt()
+    return fused_heads(query * scale, key, value, shape_of(value)[3])

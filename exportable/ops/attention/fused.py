@@ -35,16 +35,18 @@ def fused_attention(
     v: torch.Tensor,
     bias: torch.Tensor | None = None,
     *,
-    scale: float = 1.0,
+    widths: tuple[Size, Size] | None = None,
     repeats: Size | None = None,
 ) -> torch.Tensor:
-    """`softmax(scale * q @ k.mT + bias) @ v`, for tensors of `(batch, tokens, heads, channels)`.
+    """`softmax(q @ k.mT + bias) @ v`, for tensors of `(batch, tokens, heads, channels)`.
 
-    `bias` is for self-attention, and is `(1, heads, tokens, tokens)`. With `repeats`, its first
-    axis has the length that, repeated so many times, makes up the batch.
+    `widths` are the channels of `q` and of `v`, if they may vary. `bias` is for self-attention, and
+    is `(1, heads, tokens, tokens)`. With `repeats`, its first axis has the length that, repeated so
+    many times, makes up the batch.
     """
     batch, tokens = shape_of(q)[:2]
-    heads, width = fixed(q.shape[2]), fixed(v.shape[3])
+    heads = fixed(q.shape[2])
+    width, width_v = widths or (fixed(q.shape[3]), fixed(v.shape[3]))
     longer = None
     if bias is not None:
         is_short = is_static(tokens) and _rounded(tokens, _TOKENS) < _LONG
@@ -52,29 +54,41 @@ def fused_attention(
         # No query attends to the added keys, and the added queries are cut off at the end.
         bias = _padded(_padded(bias.to(q.dtype), {2: longer}), {3: longer}, _ABSENT)
         bias = bias if repeats is None else bias.repeat(repeats, 1, 1, 1)
-    # Position terms may make the width of the queries and keys vary. That of the values does not.
-    wide, wide_v = _rounded(shape_of(q)[3], _CHANNELS), _rounded(width, _CHANNELS)
+    wide, wide_v = _rounded(width, _CHANNELS), _rounded(width_v, _CHANNELS)
 
-    def flat(x: torch.Tensor, channels: Size) -> torch.Tensor:
-        x = _padded(x, {3: channels} | ({} if longer is None else {1: longer}))
-        return x.reshape(*shape_of(x)[:2], heads * channels)
+    def fitted(x: torch.Tensor, old: Size, new: Size, rows: Size) -> torch.Tensor:
+        sizes = {} if is_static(old) and old == new else {3: new}
+        return _padded(x, sizes | ({} if longer is None else {1: rows}))
+
+    def flat(x: torch.Tensor, old: Size, new: Size) -> torch.Tensor:
+        x = fitted(x, old, new, longer)
+        return x.reshape(*shape_of(x)[:2], heads * new)
 
     def compute(*inputs: torch.Tensor | None) -> torch.Tensor:
         q, k, v = (x.unflatten(2, (heads, -1)).transpose(1, 2) for x in inputs[:3] if x is not None)
-        scores = scale * q @ k.mT
+        scores = q @ k.mT
         weights = (scores if inputs[5] is None else scores + inputs[5]).softmax(3)
         return (weights @ v).transpose(1, 2).flatten(2)
 
     rows = tokens if longer is None else longer
     y = onnx_node(
         "com.microsoft::MultiHeadAttention",
-        [flat(q, wide), flat(k, wide), flat(v, wide_v), None, None, bias],
-        {"num_heads": heads, "scale": float(scale)},
+        [flat(q, width, wide), flat(k, width, wide), flat(v, width_v, wide_v), None, None, bias],
+        {"num_heads": heads, "scale": 1.0},
         shape=(batch, rows, heads * wide_v),
         compute=compute,
     )
-    y = y.reshape(batch, rows, heads, wide_v)
-    return _padded(y, {3: width} | ({} if longer is None else {1: tokens}))
+    return fitted(y.reshape(batch, rows, heads, wide_v), wide_v, width_v, tokens)
+
+
+def fused_heads(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, width_v: Size) -> torch.Tensor:
+    """`fused_attention` for `(batch, heads, tokens, channels)`, of which any may vary.
+
+    Each head is one item of the batch, which needs no transposing.
+    """
+    batch, heads, tokens, width = shape_of(q)
+    rows = (x.reshape(batch * heads, shape_of(x)[2], 1, shape_of(x)[3]) for x in (q, k, v))
+    return fused_attention(*rows, widths=(width, width_v)).reshape(batch, heads, tokens, width_v)
 
 
 def fused_windows(

@@ -9,7 +9,7 @@ from exportable.capture.export_call import current_target
 from exportable.capture.onnx_nodes import can_emit, onnx_node
 from exportable.capture.plain_nodes import zero_padded
 from exportable.capture.sizes import Size, fixed, is_static, settle, shape_of
-from exportable.ops.attention.fused import can_fuse, fused_attention
+from exportable.ops.attention.fused import can_fuse, fused_heads
 from exportable.ops.attention.relative_positions import (
     add_decomposed_relative_positions,
     axis_terms,
@@ -80,12 +80,8 @@ def widened(
 
 def attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
     """`softmax(q @ k.mT) @ v`, with no scale, for `(batch, heads, tokens, channels)` tensors."""
-    if can_fuse(q):  # each head is one item of the batch, which needs no transposing
-        heads, width = fixed(q.shape[1]), fixed(v.shape[3])
-        mixed = fused_attention(
-            *(x.reshape(-1, shape_of(x)[2], 1, shape_of(x)[3]) for x in (q, k, v))
-        )
-        return mixed.reshape(-1, heads, shape_of(q)[2], width)
+    if can_fuse(q):
+        return fused_heads(q, k, v, fixed(v.shape[3]))
     if not current_target().cpu_only or q.dtype != torch.float32 or not can_emit():
         return _attend(q, k, v)
     # onnxruntime's fused kernel works through the logits in blocks that stay in the cache.

@@ -85,7 +85,7 @@ MODELS = {
         PLANES,
     ),
 }
-QUICK = ("swin", "swin_unetr", "mvit", "timm_swin", "timm_sam")
+QUICK = ("swin", "mvit", "timm_sam")
 
 
 def assert_fused(graph, shapes):
@@ -138,7 +138,13 @@ def test_scaled_dot_product_attention(exporter):
         y = F.scaled_dot_product_attention(x, x[:, :, 1:].sin(), x[:, :, 1:, :3])
         return y + torch.ops.aten.scaled_dot_product_attention(y, y, y, scale=2.0)
 
-    check(Apply(attend), (2, 3, 5, 6), exporter, {0: "batch", 2: "length"}, [(1, 3, 9, 6)])
+    check(Apply(attend), (2, 3, 5, 6), exporter, dict(enumerate("bhtc")), [(1, 2, 9, 11)])
+
+
+def test_keys_that_the_whole_batch_shares():
+    keys = torch.randn(1, 2, 7, 8)
+    model = Apply(lambda x: F.scaled_dot_product_attention(x, keys, keys))
+    check(model, (1, 2, 5, 8), "tracer", BATCH, [(3, 2, 5, 8)])
 
 
 def test_masked_and_broadcast_attention_is_left():
