@@ -8,6 +8,7 @@ import numpy as np
 from exportable.arguments.example import names_for
 from exportable.arguments.trees import Leaf
 from exportable.verification import numbers
+from exportable.verification.detection_parts import moved_masks, tied_keypoints
 from exportable.verification.detections import DRIFT, Rows, find_detections
 from exportable.verification.precision import allowance
 from exportable.verification.precision.kinds import FULL, Precision
@@ -65,6 +66,16 @@ class Comparison:
             self.limits[i], self._widest[i] = allowed * self.scales[i], allowed * whole
             if precision.is_reduced:
                 self.limits[i] = allowance.with_tail(self.errors[i], self.limits[i])
+        if self.rows and precision.is_reduced:
+            self._admit_masks_and_keypoints()
+
+    def _admit_masks_and_keypoints(self) -> None:
+        sides = self.expected, self.aligned(self.got), self.tolerance
+        for rows in self.rows:
+            for i, row in moved_masks(rows.group, *sides):
+                self.errors[i][row] = 0
+            for i, is_tied in tied_keypoints(rows.group, *sides):
+                self.moved[i] = np.where(is_tied, self.errors[i], 0)
 
     def _comparable(self, outputs: Sequence[Leaf]) -> list[Leaf]:
         """`outputs` as arrays. Python numbers count only if the graph has outputs for them."""
