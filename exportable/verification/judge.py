@@ -24,7 +24,7 @@ from exportable.verification.compare import Comparison
 from exportable.verification.excuses import Excuses
 from exportable.verification.flaws import torch_flaw
 from exportable.verification.masks import is_uniform
-from exportable.verification.padding import capped_finding, unpadded
+from exportable.verification.padding import by_image, capped_finding, unpadded
 from exportable.verification.plan import Plan
 from exportable.verification.precision import running
 from exportable.verification.precision.kinds import precision_of
@@ -343,12 +343,14 @@ class Judge:
         label: str = "",
     ) -> tuple[Comparison, str | None]:
         """The comparison and its fault, for the trial with that label."""
+        precision = self.precision
         if self._padding is not None:
             expected, got, capped, fault = unpadded(self._padding, expected, got, self.tolerance)
             self._capped += [label] * capped
             if fault:
                 return Comparison(expected, got, self.tolerance), fault
-        comparison = Comparison(expected, got, self.tolerance, self.precision)
+            precision = by_image(precision, self._padding, len(got))
+        comparison = Comparison(expected, got, self.tolerance, precision)
         self._detects |= bool(comparison.rows)
         fault = comparison.fault()
         if not fault or comparison.is_structural:

@@ -1,5 +1,6 @@
 """A graph with fixed outputs: its detections as the model gives them, and what it may not hold."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from exportable.passes import reading
 from exportable.verification import graphs
 from exportable.verification.detections import find_detections
 from exportable.verification.numbers import scale
+from exportable.verification.precision.kinds import Precision
 
 Arrays = Sequence[np.ndarray]
 #: The operators whose results have a shape that depends on values.
@@ -61,6 +63,13 @@ def unpadded(padding: Padding, expected: Sequence[Leaf], got: Arrays, tolerance:
         trimmed.append(x)
     cut = {i: count[n] for i, n in enumerate(images) if n is not None and capped[n]}
     return Unpadded(_reached(expected, trimmed, cut, tolerance), trimmed, bool(cut), fault)
+
+
+def by_image(precision: Precision, padding: Padding, outputs: int) -> Precision:
+    """`precision`, with the positions of the `outputs` that `unpadded` gives."""
+    columns = len(padding.names) - len(EXTRA_OUTPUTS)
+    decided = frozenset(i for i in range(outputs) if i % columns in precision.decided)
+    return dataclasses.replace(precision, decided=decided)
 
 
 def _reached(

@@ -214,11 +214,21 @@ def test_thin_images_are_judged_with_the_examples_pyramid_scales(tmp_path):
     assert model.roi_heads.box_roi_pool.scales is None
 
 
+@slow
+def test_in_float16_near_ties_may_flip_in_any_image_of_a_batch(tmp_path):
+    model, x = made("rcnn").detector, torch.randn(8, 3, 60, 80)
+    options = {"dynamo": False, "fixed_outputs": True, "precision": "float16"}
+    report = exportable.export(model, x, tmp_path / "m.onnx", **options)
+    assert report.ok and any(trial.flipped for trial in report.trials), report
+    assert not any("accuracy" in reasons for reasons in report.kept_in_float32.values())
+
+
 @pytest.mark.tensorrt
+@pytest.mark.parametrize("precision", ["float32", "float16"])
 @pytest.mark.parametrize("name", FAMILIES)
-def test_tensorrt_builds_an_engine(name, tmp_path, codes):
+def test_tensorrt_builds_an_engine(name, precision, tmp_path, codes):
     axes = {"images": {0: "batch=1..3", 2: "height=32..128", 3: "width=32..128"}}
-    options = {"fixed_outputs": True, "target": "tensorrt", "dynamic_axes": axes}
+    options = {"target": "tensorrt", "precision": precision, "dynamic_axes": axes}
     model, x = made(name).detector, torch.randn(2, 3, 60, 80)
-    report = exportable.export(model, x, tmp_path / "m.onnx", dynamo=False, **options)
+    report = exportable.export(model, x, tmp_path / "m.onnx", fixed_outputs=True, **options)
     assert report.ok and report.builder and not codes(report), report
