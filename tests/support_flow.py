@@ -379,3 +379,34 @@ def mask_loop(self, x):
     for i in (x[0, :, 0] > 0).nonzero().flatten().tolist():
         out[i] = self.a(x[0, i])
     return out
+
+
+def strongest(row, count):
+    values = row[row[:, 0] > 0, 0]
+    if len(values) <= count:
+        return values.sum(), row[0]
+    return values.topk(count).values.sum(), row[-1]
+
+
+@program("Loop")
+def unzipped_pairs(self, x):
+    totals, rows = list(zip(*[strongest(row, 2) for row in x]))  # noqa: B905
+    return torch.stack(rows) * torch.stack(totals)[:, None]
+
+
+@program("Loop")
+def unzipped_generator(self, x):
+    lows, highs = zip(*((self.a(f), self.b(f)) for f in x.unbind(1)), strict=True)
+    return torch.stack(lows, 1) + torch.stack(highs, 1).flip(1)
+
+
+@program("Loop")
+def growing_tuples(self, x):
+    history, state = [(x[:, 0], 1)], x[:, 0]
+    for t in range(x.shape[1]):
+        state = self.a(state).tanh() + x[:, t]
+        history.append((state, t))
+    total = history[-1][0] * len(history)
+    for earlier, weight in history:
+        total = total + earlier * weight
+    return total

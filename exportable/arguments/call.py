@@ -63,6 +63,7 @@ class Call:
             target=target,
             dynamic=self.axes is None or bool(self.axes),
             batch_only=bool(self.axes) and all(axis.dim == 0 for axis in self.axes or ()),
+            tensors_only=self.is_wrapped,
         )
 
     def space(self) -> Space:

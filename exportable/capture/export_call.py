@@ -31,6 +31,8 @@ class ExportCall:
     batch_only: bool = False
     #: Whether a size has come to depend on values, earlier in this trace. Then it may be 0.
     ragged: bool = False
+    #: Whether the exporter gets only the tensors among the model's outputs.
+    tensors_only: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

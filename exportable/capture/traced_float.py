@@ -16,7 +16,7 @@ import torch
 from exportable.capture.recording import by_dynamo, by_tracer
 from exportable.capture.sites import at_users_line
 from exportable.capture.sizes import Size, ceil_div, size_tensor
-from exportable.torch_internals import is_fake, surely, tree_leaves, tree_map
+from exportable.torch_internals import assume, is_fake, surely, tree_leaves, tree_map
 
 _SMALL = 1024
 _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
@@ -182,6 +182,8 @@ class TracedFloat:
         arithmetic = _ARITHMETIC.get(getattr(func, "__name__", "").strip("_"))
         if arithmetic and len(args) == 2 and not kwargs and is_traced_size(args[0]):
             return arithmetic(cls.of(args[0]), args[1])
+        if func is torch.arange and args and not {"end", "step", "out"} & {*(kwargs or ())}:
+            return _arange(*args, **(kwargs or {}))
         other = next((x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)), None)
         args, kwargs = tree_map(
             lambda x: x.beside(other) if isinstance(x, cls) else x, (args, kwargs or {})
@@ -192,6 +194,19 @@ class TracedFloat:
 def as_size(whole: torch.Tensor) -> Size:
     """A 0-d int64 tensor in the form that sizes take under the exporter in use."""
     return whole if by_tracer() else whole.item()
+
+
+def _arange(*bounds: Any, dtype: Any = None, **options: Any) -> torch.Tensor:
+    """`torch.arange`, whose number of steps torch works out in float64."""
+    start, end, step = map(
+        TracedFloat.of, (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    )
+    count = as_size(((end.tensor - start.tensor) / step.tensor).ceil().long().reshape(()))
+    if isinstance(count, torch.SymInt):
+        assume(count >= 0)
+    places = torch.arange(count, **options).double()
+    values = start.tensor.to(places.device) + places * step.tensor.to(places.device)
+    return values.to(dtype or torch.get_default_dtype())
 
 
 def _floored(value: Any) -> Any:

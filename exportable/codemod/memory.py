@@ -92,14 +92,17 @@ def _analysed(
         return modules[path]
 
     project = Project(Names(sources, load), axes)
+    given = []
     for path in dict.fromkeys(path for path, _ in entries if path in sources):
         if module := load(path):
             lines = {line for home, line in entries if home == path}
             for function in _functions_at(module, lines):
-                project.add_entry(function)
+                given.append(function)
+                if function.name == "forward":
+                    project.add_entry(function)
             for owner in module.classes:
                 project.add_class(owner)
-    project.settle()
+    project.settle(given)
     return project, [module for module in modules.values() if module]
 
 

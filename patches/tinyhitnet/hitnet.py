@@ -173,7 +173,7 @@ def cost_volume(left: torch.Tensor, right: torch.Tensor, disparities: int) -> to
     name="tinyhitnet.hitnet.outputs",
     model="HITNet",
     upstream=_FORWARDS,
-    when=lambda call: call.exporter is not None,
+    when=lambda call: call.exporter is not None and not call.tensors_only,
 )
 def outputs(self: Any, left: torch.Tensor, right: torch.Tensor) -> dict[str, Any]:
     """Both exporters refuse the plain number among the outputs."""

@@ -47,4 +47,5 @@ def relative_position_table(self: Any, q_size: Size, k_size: Size, table: torch.
     """The position table is resized in every layer, even to the length that it has."""
     if table.dim() != 2:
         return NotImplemented
-    return ops.relative_position_table(*map_sizes((q_size, k_size)), table)
+    q_size, k_size = map_sizes((q_size, k_size))
+    return ops.relative_position_table(q_size, k_size, table)

@@ -154,3 +154,15 @@ def test_a_branch_that_only_lays_out_memory_is_no_doubt():
 
     graph = assert_exports(model_of(forward), EXAMPLE, "tracer", SEQUENCE, source_fixes=False)
     assert not graph.ops["If"]
+
+
+def test_a_branch_whose_arms_differ_by_less_than_the_tolerance_is_captured(tmp_path):
+    def forward(self, x):
+        if x.shape[1] <= 8:
+            return x + x.mean(1, keepdim=True) / 2000
+        return x + x[:, :8].mean(1, keepdim=True) / 2000
+
+    options = {"dynamic_axes": {"x": SEQUENCE}, "dynamo": False}
+    report = exportable.export(model_of(forward), torch.randn(EXAMPLE), tmp_path / "m", **options)
+    codes = [finding.code for finding in report.findings]
+    assert report.ok and "control-flow" in codes and "small-mismatch" not in codes

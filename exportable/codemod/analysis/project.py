@@ -2,6 +2,7 @@
 
 import ast
 import collections
+from collections.abc import Iterable
 from typing import Literal
 
 from exportable.codemod.analysis.flow import Flow
@@ -39,9 +40,13 @@ class Project:
         function.entry = True
         self._waiting[function] = None
 
-    def settle(self) -> None:
-        while self._waiting:
-            self._analyse(next(iter(self._waiting)))
+    def settle(self, spare: Iterable[Function] = ()) -> None:
+        """Follow the entries. Each of `spare` becomes one too, unless a call shows what it gets."""
+        for function in (None, *spare):
+            if function and function.facts is None:
+                self.add_entry(function)
+            while self._waiting:
+                self._analyse(next(iter(self._waiting)))
         self._settled = True
 
     def call(self, caller: Function, callee: Function, arguments: dict[str, Value]) -> Value:

@@ -282,7 +282,8 @@ class _Search:
                 allowed &= position in _VARYING_POSITIONS[last]
             if last == "split":
                 allowed &= value.kind is Kind.SEQUENCE  # else it decides how many parts there are
-            self.end(allowed and (value.item or value).type != "float", graph=True)
+            whole = (value.item or value).type != "float"
+            self.end(allowed and (whole or last == "arange"), graph=True)
         else:
             self.end(safe=False)
 

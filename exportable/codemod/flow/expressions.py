@@ -148,6 +148,13 @@ class Expressions(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         function = called(node)
+        match node:
+            case ast.Call(ast.Name("zip"), [ast.Starred(items)], [] | [ast.keyword("strict")]):
+                if isinstance(items, ast.GeneratorExp):
+                    items = at(items, ast.ListComp(items.elt, items.generators))
+                call = helper("unzipped", node.func, self.decisive(items))
+                call.keywords = node.keywords
+                return at(node, call)
         if function in ("list", "sum", "tuple") and isinstance(node.func, ast.Name):
             match node.args:
                 case [ast.GeneratorExp() as inner, *_]:

@@ -4,7 +4,7 @@ import ast
 import copy
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from exportable.codemod.analysis import proofs
 from exportable.codemod.analysis.facts import Facts, integer
@@ -246,6 +246,33 @@ def unmoved(node: ast.AST | None) -> ast.AST | None:
     while isinstance(node, ast.Call) and last_name(node) in _MOVES:
         node = getattr(node.func, "value", None)
     return node
+
+
+def first_built(mention: Mention) -> list[ast.expr]:
+    """What a constructor may put in an attribute, through its variables, choices and moves."""
+    function = mention.facts.function.node
+
+    def sources(node: ast.AST | None, depth: int) -> list[Any]:
+        node = unmoved(node)
+        if isinstance(node, ast.IfExp):
+            return [*sources(node.body, depth), *sources(node.orelse, depth)]
+        if depth and isinstance(node, ast.Name):
+            uses = [n for n in ast.walk(function) if getattr(n, "id", None) == node.id]
+            set_at = [n for n in uses if not isinstance(getattr(n, "ctx", None), ast.Load)]
+            moved_only = all(_only_passed_on(mention.facts, n) for n in uses if n not in set_at)
+            parent = mention.facts.parents.get(set_at[0]) if len(set_at) == 1 else None
+            if moved_only and isinstance(parent, ast.Assign):
+                return sources(parent.value, depth - 1)
+        return [node]
+
+    return sources(mention.given, 2)
+
+
+def _only_passed_on(facts: Facts, node: ast.AST) -> bool:
+    parent = facts.parents.get(node)
+    if isinstance(parent, ast.Attribute):
+        return parent.attr in _MOVES
+    return isinstance(parent, (ast.Assign, ast.IfExp)) or last_name(parent) in _SETTERS
 
 
 def built_alike(facts: Facts, new: ast.AST | None, first: ast.AST | None) -> bool:

@@ -113,7 +113,7 @@ def _is_cache(node: ast.If, build: caches.Build, stale: _Staleness) -> bool:
     for name in build.stores:
         if (found := caches.first_values(build.outside(name, node.test))) is None:
             return False
-        first[name] = [mention.given for mention in found]
+        first[name] = [value for mention in found for value in caches.first_built(mention)]
     if any(first[key] and all(map(caches.is_placeholder, first[key])) for key in stale.keys):
         return True
     return bool(stale.keys) and all(

@@ -4,7 +4,7 @@ Outside an export, and on anything that cannot vary, each does just what Python 
 """
 
 from exportable.ops.flow.branches import branch
-from exportable.ops.flow.calls import lazily, own
+from exportable.ops.flow.calls import lazily, own, unzipped
 from exportable.ops.flow.conditions import all_of, any_of, checked, compared, quantified
 from exportable.ops.flow.loops import collect, for_each, repeat
 from exportable.ops.flow.numbers import arithmetic, converted
@@ -25,4 +25,5 @@ __all__ = [
     "own",
     "quantified",
     "repeat",
+    "unzipped",
 ]

@@ -10,7 +10,7 @@ import torch
 
 from exportable.capture.traced_float import is_traced, is_traced_size
 from exportable.ops.flow.conditions import all_of, compared
-from exportable.ops.flow.lists import Rows, as_rows
+from exportable.ops.flow.lists import Rows, Table, as_rows, successor
 from exportable.ops.flow.loops import collect, for_each
 from exportable.ops.flow.record import Place
 from exportable.ops.flow.sequences import Turns, counted, length_of, turns_of
@@ -77,6 +77,8 @@ def _of_items(place: Place, function: Any, first: Any, *rest: Any) -> Any:
     rows, is_length = as_rows(first), function is len or function is scalars.length
     if is_length and isinstance(first, torch.Tensor) and first.ndim:
         return length_of(place, first, 0)
+    if isinstance(successor(first), Table):
+        first = turns_of(first, place)
     if rows is None and not isinstance(first, Turns):
         return None
     if is_length:
@@ -105,6 +107,15 @@ def _of_numbers(place: Place, function: Any, *args: Any) -> Any:
         return None
     numbers = all(is_traced(value) or isinstance(value, (int, float)) for value in values)
     return replacement(*args) if numbers and place.wants(*values) else None
+
+
+def unzipped(function: Callable[..., Any], items: Any, **strict: bool) -> Any:
+    """`zip(*items)`."""
+    if function is zip and isinstance(items, Turns):
+        items = lazily(list, items)
+    if function is zip and isinstance(table := successor(items), Table):
+        return iter([lazily(tuple, column) for column in table.columns])
+    return function(*Place().python(tuple, items), **strict)
 
 
 def own(value: Any) -> Any:

@@ -79,6 +79,8 @@ def form_of(leaf: Any, region: Region | None = None) -> Form | None:
         return Form("size", scalar(torch.int64), filled=frozenset([0] if natural else []))
     if isinstance(leaf, (numbers.Real, torch.SymFloat, TracedFloat)):
         return Form("float", scalar(torch.float64), (1,))
+    if isinstance(leaf, torch.Tensor):
+        raise Refused("it changes a complex tensor")
     name = "None" if leaf is None else f"a {type(leaf).__name__}"
     raise Refused(f"a variable is {name} on one path only")
 

@@ -123,27 +123,74 @@ class Rows(Holder):
         raise Refused(f"a list whose length varies is given to {getattr(func, '__name__', func)}")
 
 
+class Table(Holder):
+    """Stands in for a list of tuples that grows: one list for each place in the tuples."""
+
+    __slots__ = ("origin",)
+
+    def __init__(self) -> None:
+        self.columns: tuple[Any, ...] = ()
+        self.origin: object = None
+
+    def append(self, item: tuple[Any, ...]) -> None:
+        for column, value in zip(self.columns, item, strict=True):
+            column.append(value)
+
+    def size(self) -> Size:
+        return self.columns[0].size()
+
+    def __getitem__(self, index: Any) -> tuple[Any, ...]:
+        if isinstance(index, slice):
+            raise Refused("a list of tuples whose length varies is sliced")
+        return tuple(column[index] for column in self.columns)
+
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        return zip(*self.columns, strict=True)
+
+
+def successor(value: Any) -> Any:
+    """What has replaced the list `value` since its length came to vary, or `value` itself."""
+    is_moved = type(value) is list and len(value) == 1 and isinstance(value[0], Moved)
+    return value[0].to if is_moved else value
+
+
 def as_rows(value: Any) -> Rows | None:
-    if type(value) is list and len(value) == 1 and isinstance(value[0], Moved):
-        value = value[0].to
+    value = successor(value)
     return value if isinstance(value, Rows) else None
 
 
 class Growth:
-    """Turns lists of differing lengths into `Rows`, while two pictures are merged."""
+    """Turns lists of differing lengths into `Rows` or a `Table`, while two pictures are merged."""
 
     def __init__(self) -> None:
-        self._moved: list[Rows] = []
+        self._moved: list[Rows | Table] = []
 
     def __call__(self, a: Node, b: Node) -> tuple[Node, Node] | None:
-        if not all(type(node.owner) in (list, Rows) for node in (a, b)):
+        if not all(type(node.owner) in (list, Rows, Table) for node in (a, b)):
             return None
         first, second = (getattr(node.owner, "origin", node.owner) for node in (a, b))
-        rows = a.owner if isinstance(a.owner, Rows) else Rows(Contents())
+        width = _width(a) or _width(b)
+        new = Table() if width else Rows(Contents())
+        holder = a.owner if type(a.owner) is type(new) else new
         if first is second and first is not None:
-            rows.origin = first
-            self._moved.append(rows)
-        return self._as_rows(a, rows), self._as_rows(b, rows)
+            holder.origin = first
+            self._moved.append(holder)
+        if isinstance(holder, Table):
+            return self._as_table(a, holder, width), self._as_table(b, holder, width)
+        return self._as_rows(a, holder), self._as_rows(b, holder)
+
+    @staticmethod
+    def _as_table(node: Node, table: Table, width: int) -> Node:
+        """The columns are plain lists as yet. Merging them brings each one back here."""
+        if node.parts and _width(node) != width:
+            raise Refused("a list whose length varies holds items of several kinds")
+        if isinstance(node.owner, Table):
+            return Node(table, node.parts)
+        columns = {
+            i: Node([], {row: item.parts[i] for row, item in node.parts.items()})
+            for i in range(width)
+        }
+        return Node(table, {"columns": Node((), columns)})
 
     @staticmethod
     def _as_rows(node: Node, rows: Rows) -> Node:
@@ -151,7 +198,7 @@ class Growth:
             return Node(rows, node.parts)
         if any(isinstance(part, Node) for part in node.parts.values()):
             raise Refused(
-                "a list whose length varies holds something other than tensors or numbers"
+                "a list whose length varies holds other things than tensors, numbers or tuples"
             )
         items = (part.outer if isinstance(part, Box) else part for part in node.parts.values())
         return Node(rows, {"contents": Contents(tuple(items))})
@@ -160,3 +207,14 @@ class Growth:
         """Let other names for the old lists lead to the new ones."""
         for rows in self._moved:
             rows.origin[:] = [Moved(rows)]  # type: ignore[index]
+
+
+def _width(node: Node) -> int:
+    """The length of the tuples that are all of a list's items, or else 0."""
+    if isinstance(node.owner, Table):
+        return len(node.parts["columns"].parts)
+    widths = {
+        len(item.parts) if isinstance(item, Node) and type(item.owner) is tuple else 0
+        for item in node.parts.values()
+    }
+    return widths.pop() if len(widths) == 1 else 0

@@ -10,7 +10,7 @@ import torch
 from exportable.capture.recording import by_tracer
 from exportable.capture.sizes import Size, ceil_div, size_max, size_min
 from exportable.capture.traced_float import is_traced, is_traced_size
-from exportable.ops.flow.lists import as_rows
+from exportable.ops.flow.lists import Table, as_rows, successor
 from exportable.ops.flow.memory import Holder
 from exportable.ops.flow.record import Place
 from exportable.torch_internals import surely, tree_map
@@ -60,6 +60,8 @@ def turns_of(items: Any, place: Place) -> Turns | None:
         return items
     if (rows := as_rows(items)) is not None and rows.contents.handle is not None:
         return Turns(rows.size(), rows.__getitem__, lambda: list(rows))
+    if isinstance(table := successor(items), Table):
+        return Turns(table.size(), table.__getitem__, lambda: list(table))
     if isinstance(items, torch.Tensor) and items.ndim:
         return _slices(place, lambda: items, items)
     return None

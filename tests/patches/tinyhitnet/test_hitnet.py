@@ -3,13 +3,14 @@
 import itertools
 import math
 
+import onnx
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
 import exportable
-from support import IMAGE, export, leaves
+from support import IMAGE, export, leaves, tensors
 
 DISPARITIES = 20
 
@@ -205,3 +206,11 @@ def test_no_tensor_is_tied_to_the_cpu_or_to_float32(target):
         _, *outputs = leaves(model(image, image))
     assert "tinyhitnet.hitnet.warp" in applied.patches
     assert {(y.device.type, y.dtype) for y in outputs} == {("meta", torch.float16)}
+
+
+def test_export_names_each_output_after_its_own_key(tmp_path):
+    model, example, path = StandIn().eval(), tensors(pair(1, 3, 8, 8)), tmp_path / "m.onnx"
+    report = exportable.export(model, example, path, bind=BIND, dynamo=False)
+    assert report.ok and all(finding.severity == "note" for finding in report.findings)
+    outputs = onnx.load(path).graph.output
+    assert len(outputs) == sum(map(torch.is_tensor, leaves(model(*example))))
