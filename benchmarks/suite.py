@@ -115,7 +115,8 @@ def render(results: Path, page: Path) -> None:
 
     saved = {path.stem: json.loads(path.read_text()) for path in results.glob("*.json")}
     codemod = saved.pop("codemod", None)
-    models = [saved[name] for name in dict.fromkeys([*CASES, *sorted(saved)]) if name in saved]
+    names = dict.fromkeys([*CASES, *sorted(saved)])
+    models = [saved[name] for name in names if "graphs" in saved.get(name, ())]
     text = page.read_text(encoding="utf-8") if page.is_file() else ""
     before, _, rest = text.partition(START)
     if END not in rest:

@@ -203,8 +203,6 @@ def page(results: Sequence[Result], codemod_result: Result | None, chart: str) -
             "Export memory",
         ]
         parts += ["### Growth with size", _table(header, rows)]
-    for result in compared:
-        parts += [f"### {title(result)}", details(result)]
     if codemod_result:
         parts += ["### The codemod", codemod(codemod_result)]
     return "\n\n".join(parts) or "No results are saved."
