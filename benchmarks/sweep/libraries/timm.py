@@ -49,7 +49,7 @@ _OTHERS: dict[str, tuple[int, int, dict[str, Any]]] = {
     "mobilenetv5_base": (64, 96, {"channel_multiplier": 0.25}),
     "mvitv2_tiny": (64, 64, {"img_size": (64, 64)}),
     "naflexvit_base_patch16_gap": (64, 96, _NARROW),
-    "nasnetalarge": (64, 96, {"channels": 192, "stem_size": 16, "num_features": 192}),
+    "nasnetalarge": (64, 96, {"stem_size": 16, "num_features": 192}),
     "nest_tiny": (64, 64, {"img_size": 64}),
     "pit_ti_224": (64, 64, {"img_size": 64}),
     "pnasnet5large": (64, 96, {}),
