@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from monai.networks import nets
+from monai.networks.nets import restormer
 from torch import nn
 
 from benchmarks.sweep.subject import IMAGE, SEQUENCE, VOLUME, Subject, tokens
@@ -104,6 +105,9 @@ SUBJECTS = {
     ),
     "Quicknat": _plane(_net("Quicknat", 3, num_filters=4), 32, 48),
     "Regressor": _plane(_net("Regressor", (1, 32, 32), (3,), (4, 8), (2, 2)), 32, 32),
+    "Restormer": _plane(
+        functools.partial(restormer.Restormer, 2, 1, 1, 4, (1, 1), (1, 1), 1), 16, 24
+    ),
     "LocalNet": _volume(_net("LocalNet", 3, 2, 4, (0, 1, 2)), shape=_PAIR),
     "GlobalNet": _volume(_net("GlobalNet", [16, 16, 16], 3, 2, 4, 2), 16, 16, 16, shape=_PAIR),
     "ResNet": _volume(
