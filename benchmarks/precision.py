@@ -14,9 +14,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import matplotlib.image
 import numpy as np
 import torch
-from matplotlib import cbook, image
 from onnxruntime import quantization
 from torch import nn
 from torchvision import models
@@ -35,8 +35,8 @@ class Case(NamedTuple):
 
 
 def _photograph(height: int, width: int) -> torch.Tensor:
-    with cbook.get_sample_data("grace_hopper.jpg") as file:
-        pixels = torch.tensor(image.imread(file)).permute(2, 0, 1)[None] / 255
+    file = Path(matplotlib.get_data_path(), "sample_data", "grace_hopper.jpg")
+    pixels = torch.tensor(matplotlib.image.imread(file)).permute(2, 0, 1)[None] / 255
     return nn.functional.interpolate(pixels, (height, width), mode="area")
 
 

@@ -65,9 +65,11 @@ class _Lowering:
         self._checks.progress("measuring the range of each tensor")
         judge, passed = outcome.verdict.audit.judge, outcome.verdict.audit.passed
         feeds = (judge.binding.feed(values_in(trial.args, trial.kwargs)) for trial in passed)
+        ranges = judge.binding.space.ranges
+        is_open = any(ranges[x].last not in {t.sizes[x] for t in passed} for x in judge.axes)
         outcome.verdict.audit = None
         try:
-            self._plan = Plan(model, running.measure(model, feeds, judge.slowest))
+            self._plan = Plan(model, running.measure(model, feeds, judge.slowest), is_open)
         except Exception as error:
             why = runtimes.brief(error)
             raise ExportError(

@@ -131,6 +131,32 @@ def test_the_search_finds_the_one_sensitive_product(tmp_path):
     assert report.kept_in_float32["5"] == ["accuracy"]
 
 
+class Gram(nn.Module):
+    def __init__(self, pool):
+        super().__init__()
+        self.first, self.last, self.pool = nn.Linear(8, 8), nn.Linear(8, 4), pool
+
+    def forward(self, x):
+        return self.last(self.pool(self.first(x).relu() + 2))
+
+
+@pytest.mark.parametrize(
+    "pool", [lambda y: y.sum(0), lambda y: y.t() @ y, lambda y: y.cumsum(0)[-1]]
+)
+def test_a_sum_along_an_axis_with_no_end_has_room_to_grow(tmp_path, pool):
+    model, x = Gram(pool), torch.randn(40, 8)
+    _, proto = lowered(model, x, tmp_path, dynamic_axes={"x": {0: "length"}})
+    assert_right(proto, model, torch.randn(40_000, 8))
+    report, _ = lowered(model, x, tmp_path, dynamic_axes={"x": {0: "length=2..100"}})
+    assert report.float16_share == 1
+
+
+def test_attention_does_not_grow_with_its_length(tmp_path):
+    model = Gram(lambda y: (y @ y.t() / 8).softmax(-1) @ (y * 100))
+    report, _ = lowered(model, torch.randn(40, 8), tmp_path, dynamic_axes={"x": {0: "length"}})
+    assert report.float16_share == 1
+
+
 class Warp(nn.Module):
     def __init__(self):
         super().__init__()
@@ -189,6 +215,7 @@ class Recurrent(nn.Module):
         return state
 
 
+@pytest.mark.parametrize("exporter", ["tracer", pytest.param("dynamo", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", [Branching, Recurrent])
 def test_branches_and_loops_are_measured_and_converted(tmp_path, kind, exporter):
     model, x = kind(), torch.randn(5, 2, 8) + 1
@@ -206,8 +233,40 @@ def test_branches_and_loops_are_measured_and_converted(tmp_path, kind, exporter)
 @pytest.mark.parametrize("kind", [Branching, Recurrent])
 def test_tensorrt_builds_branches_and_loops(tmp_path, kind, exporter):
     options = {"dynamo": exporter == "dynamo", "dynamic_axes": {"x": {0: "length=2..9"}}}
-    report, _ = lowered(kind(), torch.randn(5, 2, 8) + 1, tmp_path, target="tensorrt", **options)
+    x = torch.randn(5, 2, 8) + 1
+    report, proto = lowered(kind(), x, tmp_path, target="tensorrt", **options)
+    assert {"If", "Loop", "Scan"} & {node.op_type for node in proto.graph.node}
     assert report.tensorrt in ("built", "run") and report.float16_share == 1
+
+
+class Running(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cell = nn.Linear(8, 8)
+        self.register_buffer("memory", torch.zeros(2, 8))
+
+    def forward(self, x):
+        self.memory = torch.tanh(self.cell(x + self.memory))
+        return self.memory * 2
+
+
+@pytest.mark.parametrize("ports", ["float32", "float16"])
+def test_state_is_fed_back(tmp_path, ports):
+    report, _ = lowered(Running(), torch.randn(2, 8), tmp_path, state=True, io_precision=ports)
+    assert report.trials[-1].label.endswith("in a row") and report.float16_share == 1
+
+
+def test_boxes_are_not_rounded_on_the_way_out(tmp_path):
+    options = {"dynamic_axes": {"x": {2: "width"}}, "io_precision": "float16"}
+    _, proto = lowered(Decode(), torch.randn(1, 1, 12), tmp_path, **options)
+    assert proto.graph.output[0].type.tensor_type.elem_type == FLOAT
+
+
+def test_a_graph_that_is_wrong_in_float32_is_not_converted(tmp_path):
+    model = Between(lambda x: torch.from_numpy(np.sort(x.detach().numpy()))).eval()
+    options = {"dynamo": False, "precision": "float16", "source_fixes": False}
+    report = exportable.export(model, (torch.randn(4, 16),), tmp_path / "m.onnx", **options)
+    assert not report.ok and report.precision == "float32" and not list(tmp_path.iterdir())
 
 
 def test_inputs_and_outputs_in_float16_on_request(tmp_path):

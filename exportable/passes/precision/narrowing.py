@@ -67,7 +67,7 @@ class _Narrowing(Copy):
             node = self.node(f"{value.name}_float16", "Constant", value=rounded)
             graph.insert_after(maker, node)
             result = node.outputs[0]
-        result.dtype, result.shape = _HALF, ir.Shape(tensor.shape)
+        result.dtype, result.shape = _HALF, ir.Shape(tensor.shape.numpy())
         return result
 
 

@@ -34,10 +34,12 @@ HALF = (PRODUCTS | MOVES | BOUNDED) - {"Cos", "DeformConv", "Sin"} | _names(
     " HardSigmoid HardSwish LeakyRelu Max MaxPool Min Mul Neg PRelu ReduceMax ReduceMin Relu Resize"
     " RotaryEmbedding ScatterND Selu Sub"
 )
+#: These give more, the more values they read.
+SUMS = _names("CumSum ReduceL1 ReduceL2 ReduceSum ReduceSumSquare")
 #: What these add up, or give, grows with the sizes or leaves the range at the next input.
-WIDE = _names(
-    "CumSum Exp Log LogSoftmax Pow Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp"
-    " ReduceMean ReduceProd ReduceSum ReduceSumSquare Softplus Sqrt"
+WIDE = SUMS | _names(
+    "Exp Log LogSoftmax Pow Reciprocal ReduceLogSum ReduceLogSumExp ReduceMean ReduceProd Softplus"
+    " Sqrt"
 )
 #: These take any type of float, and their results do not follow it.
 ANY_TYPE = _names("Cast Shape Size")
@@ -79,6 +81,16 @@ def is_cast_to_whole(node: ir.Node) -> bool:
     return node.op_type == "Cast" and ir.DataType(reading.attribute(node, "to")).is_integer()
 
 
+def is_average(node: ir.Node) -> bool:
+    """Whether it is a product with weights from a Softmax, which add up to 1."""
+    makers = [value.producer() for value in node.inputs if value is not None]
+    for maker in makers:
+        if maker is not None and maker.op_type in MOVES | {"Cast", "Dropout"}:
+            before = (value.producer() for value in maker.inputs if value is not None)
+            makers += [other for other in before if other not in makers]
+    return "Attention" in node.op_type or any(m and m.op_type == "Softmax" for m in makers)
+
+
 def decides(node: ir.Node) -> bool:
     """Whether the least change of a float that it reads can change its result by any amount."""
     if node.op_type == "GridSample":
@@ -90,12 +102,14 @@ def decides(node: ir.Node) -> bool:
 
 
 def terms(node: ir.Node, shapes: Sequence[Shape]) -> tuple[int, int]:
-    """How many sums a product has, and how many terms each.
+    """How many sums a product or one of `SUMS` has, and how many terms each.
 
     `shapes` are those of its first three inputs, empty for one that it lacks, and of its result.
     """
     a, b, c, result = shapes
     count = math.prod(result)
+    if node.op_type in SUMS:  # a CumSum's axis is not known here
+        return count, math.prod(a) // (1 if node.op_type == "CumSum" else count or 1)
     match node.op_type:
         case "Conv" | "DeformConv":
             return count, math.prod(b[1:])

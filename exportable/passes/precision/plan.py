@@ -29,6 +29,8 @@ REASONS = {
 }
 #: Real inputs may give values this many times as large, or as small, as the trials did.
 HEADROOM = 4
+#: The same for a sum along an axis that may be far longer than in any trial.
+_OPEN_HEADROOM = 1024
 _LARGEST, _SMALLEST = float(np.finfo(np.float16).max), float(np.finfo(np.float16).smallest_normal)
 #: A product with no more terms than this, which gives coordinates, is a geometric transform.
 _FEW_TERMS = 4
@@ -36,12 +38,16 @@ _FEW_TERMS = 4
 _TABLE = 4096
 #: Whole numbers that count this far are taken for positions.
 _POSITIONS = 16
+_PLUMBING = ("Cast", "Dropout", "Sequence")
 
 
 class Plan:
-    """`runs` are the readings of the trials, with the example's first."""
+    """`runs` are the readings of the trials, with the example's first.
 
-    def __init__(self, model: ir.Model, runs: Sequence[Readings]) -> None:
+    `is_open` says that the graph claims larger sizes than any that was tried.
+    """
+
+    def __init__(self, model: ir.Model, runs: Sequence[Readings], is_open: bool) -> None:
         self._model, self._nodes = model, list(model.graph.all_nodes())
         self._types = element_types(model)
         self._peaks: dict[ir.Value, float] = {}
@@ -57,16 +63,18 @@ class Plan:
             is_folded = node.op_type in operators.MOVES and floats and self._fixed >= floats
             if node.op_type == "Constant" or is_folded:
                 self._fixed.update(node.outputs)
-        #: The values that must keep every digit.
-        self._exact: set[ir.Value] = set()
+        self._growing = self._grown_from(runs) if is_open else set()
+        placing = self._feeding(self._coordinates())
+        #: The values that are coordinates, or that those are computed from.
+        self._exact = set(placing)
         self.reasons: dict[ir.Node, str] = {}
         for reason, nodes in (
             ("overflow", filter(self._overflows, self._nodes)),
             ("underflow", filter(self._underflows, self._nodes)),
             ("untried", filter(self._is_untried, self._nodes)),
-            ("coordinates", self._feeding(self._coordinates())),
+            ("coordinates", self._makers(placing)),
             ("coordinates", self._from_positions()),
-            ("ranking", self._feeding(self._ranked())),
+            ("ranking", self._makers(self._feeding(self._ranked()))),
             ("sums", self._around_sums()),
             ("operator", filter(self._lacks_half, self._nodes)),
         ):
@@ -97,7 +105,7 @@ class Plan:
     def multiply_adds(self, node: ir.Node) -> int:
         """At the example, or else in the first trial that reached the node."""
         sums, each = self._terms.get(node, (0, 0))
-        return sums * each
+        return sums * each if node.op_type in operators.PRODUCTS else 0
 
     def share(self, half: Collection[ir.Node]) -> float:
         """The part of all multiply-adds that `half` makes."""
@@ -105,10 +113,9 @@ class Plan:
 
     def port_fits(self, value: ir.Value) -> bool:
         """Whether an input or output of the graph can be float16 with no harm."""
-        peak = self._peak(value)
-        if peak is None or value in self._exact or self.reasons.get(value.producer()) == "ranking":  # type: ignore[arg-type]
+        if (peak := self._peak(value)) is None or value in self._exact:
             return False
-        return peak * HEADROOM <= _LARGEST and not 0 < peak < HEADROOM * _SMALLEST
+        return not self._is_too_large(value) and not 0 < peak < HEADROOM * _SMALLEST
 
     def _is_float(self, value: ir.Value | None) -> bool:
         return value is not None and bool(value.name) and self._types[value] == ir.DataType.FLOAT
@@ -130,10 +137,24 @@ class Plan:
         return self._peaks.get(value)
 
     def _overflows(self, node: ir.Node) -> bool:
-        return any(
-            (self._peak(value) or 0) * (1 if value in self._fixed else HEADROOM) > _LARGEST
-            for value in self._touched(node)
-        )
+        return any(map(self._is_too_large, self._touched(node)))
+
+    def _is_too_large(self, value: ir.Value) -> bool:
+        room = _OPEN_HEADROOM if value in self._growing else 1 if value in self._fixed else HEADROOM
+        return (self._peak(value) or 0) * room > _LARGEST
+
+    def _grown_from(self, runs: Sequence[Readings]) -> set[ir.Value]:
+        """Sums whose length varied, and what is made of them until it is divided or bounded."""
+        growing: set[ir.Value] = set()
+        for node in self._nodes:
+            lengths = {run.terms[node][1] for run in runs if node in run.terms}
+            is_divided = node.op_type == "Div" and node.inputs[1] not in self._fixed
+            goes_on = not is_divided and node.op_type not in operators.BOUNDED
+            if (len(lengths) > 1 and not operators.is_average(node)) or (
+                goes_on and growing.intersection(self._floats(node))
+            ):
+                growing.update(node.outputs)
+        return growing
 
     def _underflows(self, node: ir.Node) -> bool:
         has_bias = node.op_type in operators.PRODUCTS or node.op_type.endswith("Normalization")
@@ -146,7 +167,7 @@ class Plan:
         return bool(results) and all(self._peak(value) is None for value in results)
 
     def _lacks_half(self, node: ir.Node) -> bool:
-        is_plumbing = node.op_type in ("Cast", "CastLike", "Dropout") or reading.bodies(node)
+        is_plumbing = reading.bodies(node) or any(x in node.op_type for x in _PLUMBING)
         varies = set(self._floats(node)) - self._fixed
         return bool(varies) and not is_plumbing and not operators.may_be_half(node)
 
@@ -164,8 +185,8 @@ class Plan:
         ranking = (node for node in self._nodes if node.op_type in operators.RANKED)
         return (node.inputs[operators.RANKED[node.op_type]] for node in ranking)
 
-    def _feeding(self, values: Iterable[ir.Value | None]) -> Iterator[ir.Node]:
-        """The nodes that compute `values`, back to the products whose results they start from."""
+    def _feeding(self, values: Iterable[ir.Value | None]) -> set[ir.Value]:
+        """`values` and what they are computed from, back to the results of products."""
         waiting, seen = list(values), set()
         while waiting:
             value = waiting.pop()
@@ -176,8 +197,11 @@ class Plan:
             node = value.producer()
             if node is not None and not reading.bodies(node) and self._is_arithmetic(node):
                 waiting += self._floats(node)
-                yield node
-        self._exact |= {value for value in seen if value.producer() is None}
+        return seen
+
+    def _makers(self, values: Iterable[ir.Value]) -> Iterator[ir.Node]:
+        nodes = filter(None, (value.producer() for value in values))
+        return (node for node in nodes if not reading.bodies(node) and self._is_arithmetic(node))
 
     def _is_arithmetic(self, node: ir.Node) -> bool:
         if node.op_type not in operators.PRODUCTS:

@@ -24,7 +24,7 @@ class Readings:
     """What one run showed. Nodes that did not run, and empty tensors, are absent."""
 
     peaks: dict[ir.Value, float] = dataclasses.field(default_factory=dict)
-    #: For each product: how many sums it made in all, and the terms in each.
+    #: For each product and sum: how many sums it made in all, and the terms in each.
     terms: dict[ir.Node, tuple[int, int]] = dataclasses.field(default_factory=dict)
 
 
@@ -92,7 +92,7 @@ class Probes:
                 if self._is_measured(value):
                     slots.append(_Slot("peak", ours))
                     parts.append(add.peak(value))
-            if node.op_type in operators.PRODUCTS:
+            if node.op_type in operators.PRODUCTS | operators.SUMS:
                 shaped = [*(reading.argument(node, i) for i in range(3)), node.outputs[0]]
                 slots += [_Slot("size", source)] * (4 * _RANK) + [_Slot("runs", source)]
                 parts += [*map(add.shape, shaped), parts[0]]

@@ -1,6 +1,5 @@
 """The precision of a graph, beside its model's, and the error that suits it."""
 
-import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +8,7 @@ import onnx_ir as ir
 import torch
 from torch.overrides import TorchFunctionMode
 
+from exportable.arguments.trees import leaves
 from exportable.passes import reading
 from exportable.passes.element_types import Types, element_types
 from exportable.passes.precision import operators
@@ -53,14 +53,16 @@ def precision_of(graph: ir.Model, reference: Reference) -> Precision:
     if not any(rounded.values()):
         return FULL
     own = _Types()
-    with contextlib.suppress(Exception):  # the example's trial says so
+    try:
         output = reference.call(reference.example.values, own)
-        is_coarse = any(getattr(y, "dtype", None) == torch.bfloat16 for y in tree_leaves(output))
-        for kind in _KINDS:
-            if rounded[kind.name] and kind.name not in own.names:
-                return dataclasses.replace(kind, decided=_decided(graph, rounded[kind.name], types))
-        if is_coarse:  # what `numbers.tolerance_for` gives a float16 output; numpy lacks this type
-            return Precision(tolerance=8 * torch.finfo(torch.bfloat16).eps)
+    except Exception:  # the example's trial says so
+        return FULL
+    for kind in _KINDS:
+        if rounded[kind.name] and kind.name not in own.names:
+            return dataclasses.replace(kind, decided=_decided(graph, rounded[kind.name], types))
+    if any(getattr(leaf.value, "dtype", None) == torch.bfloat16 for leaf in leaves(output)):
+        # What `numbers.tolerance_for` gives a float16 output. Here the arrays are float32.
+        return Precision(tolerance=8 * torch.finfo(torch.bfloat16).eps)
     return FULL
 
 
