@@ -1,7 +1,7 @@
 """Change the types of chosen nodes to float16, with a Cast wherever two types meet.
 
 The result is strongly typed: every node's inputs agree, so a runtime has nothing to choose. What
-enters and leaves a branch or a loop body stays float32, so state does not drift from turn to turn.
+a branch or a loop body hands on stays float32.
 """
 
 from collections.abc import Collection
@@ -26,6 +26,13 @@ class _Narrowing(Copy):
         main, graphs = self.model.graph, list(self.model.graphs())
         self._others: dict[ir.Value, ir.Value] = {}
         self._narrow = {value for value in main.inputs if value.name in ports}
+        self._scans = {
+            row: node
+            for node in self.nodes.values()
+            if node.op_type == "Scan"
+            for row in reading.bodies(node)[0].inputs[-reading.attribute(node, "num_scan_inputs") :]
+        }
+        self._given = {scan: tuple(scan.inputs) for scan in self._scans.values()}
         for node in half:
             self._narrow.update(y for y in self.nodes[node].outputs if self.types[y] == _FLOAT)
         for value in self._narrow:
@@ -48,12 +55,29 @@ class _Narrowing(Copy):
             return value
         if value not in self._others:
             tensor = None if value.is_graph_input() or not half else reading.constant(value)
-            self._others[value] = (
-                self.cast(value, _HALF if half else _FLOAT)
-                if tensor is None
-                else self._rounded(value, tensor)
-            )
+            if tensor is not None:
+                self._others[value] = self._rounded(value, tensor)
+            elif value in self._scans:
+                self._others[value] = self._scanned(value, self._scans[value])
+            else:
+                self._others[value] = self.cast(value, _HALF if half else _FLOAT)
         return self._others[value]
+
+    def _scanned(self, row: ir.Value, scan: ir.Node) -> ir.Value:
+        """A Scan's `row` in float16, as one more input. TensorRT-RTX fails on a Cast of a row."""
+        (body,) = reading.bodies(scan)
+        place, count = list(body.inputs).index(row), reading.attribute(scan, "num_scan_inputs")
+        whole = self._given[scan][place]
+        assert whole is not None
+        for name in {"scan_input_axes", "scan_input_directions"} & scan.attributes.keys():
+            given = list(reading.attribute(scan, name))
+            scan.attributes[name] = ir.AttrInt64s(name, [*given, given[place - len(scan.inputs)]])
+        scan.attributes["num_scan_inputs"] = ir.AttrInt64("num_scan_inputs", count + 1)
+        scan.resize_inputs(len(scan.inputs) + 1)
+        scan.replace_input_with(len(scan.inputs) - 1, self._as(whole, True))
+        body.inputs.append(result := ir.Value(name=self.name(f"{row.name}_float16")))
+        result.dtype, result.shape = _HALF, row.shape
+        return result
 
     def _rounded(self, value: ir.Value, tensor: ir.TensorProtocol) -> ir.Value:
         """A constant in float16, beside the original."""

@@ -95,10 +95,11 @@ class Plan:
             follows = any(value.producer() in chosen for value in self._floats(node))
             if follows or node.op_type in operators.PRODUCTS or self._looks_up(node):
                 chosen.add(node)
-        for node in reversed(free):  # weights are rounded before they are arranged, not after
+        for node in reversed(free):  # round before weights are arranged, or anything is reshaped
             readers = [reader for value in node.outputs for reader in value.consumers()]
             is_handed_on = any(value.is_graph_output() for value in node.outputs)
-            if node.outputs[0] in self._fixed and chosen >= set(readers) and not is_handed_on:
+            is_early = node.outputs[0] in self._fixed or node.op_type in operators.VIEWS
+            if is_early and chosen >= set(readers) and not is_handed_on:
                 chosen.add(node)
         return chosen
 

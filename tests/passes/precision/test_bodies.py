@@ -16,20 +16,22 @@ WEIGHTS = torch.tensor([[0.3, -0.7], [0.9, 0.1]])
 HEAD = """<ir_version: 9, opset_import: ["": 18]> g (float[n, 3, 2] x) => (float[3, 2] y)
     <float[2, 2] w = {0.3, -0.7, 0.9, 0.1}, int64[1] zero = {0}, float limit = {0.0}> {
     peaks = ReduceMax<keepdims=0>(x, zero) start = MatMul(peaks, w)"""
-SCAN = """y, all = Scan(start, x) <num_scan_inputs=1, scan_output_axes=[0], body=
+SCAN = """y, all = Scan(start, x) <num_scan_inputs=1, scan_output_axes=[0],
+    scan_input_directions=[1], body=
     b (float[3, 2] s, float[3, 2] row) => (float[3, 2] t, float[3, 2] out)
-    { p = MatMul(s, w) q = Add(p, row) t = Tanh(q) out = Identity(p) }> }"""
+    { p = MatMul(s, w) a = Transpose(row) b = Transpose(a) q = Add(p, b)
+     t = Tanh(q) out = Identity(p) }> }"""
 LOOP = """size = Shape<end=1>(x) n = Squeeze(size) one = Constant<value_int=1>() turns = Sub(n, one)
     go = Constant<value=bool{1}>() y = Loop(turns, go, start) <body=
     b (int64 i, bool c, float[3, 2] s) => (bool d, float[3, 2] t) {
     d = Identity(c) row = Gather(x, i) top = ReduceMin<keepdims=0>(row) up = Greater(top, limit)
     t = If(up) <then_branch=yes () => (float[3, 2] p) { p = MatMul(s, w) },
-                else_branch=no () => (float[3, 2] q) { r = MatMul(row, w) q = Add(r, start) }> }> }"""
+    else_branch=no () => (float[3, 2] q) { r = MatMul(row, w) q = Add(r, start) }> }> }"""
 
 
 def scanned(x):
     state = x.amax(0) @ WEIGHTS
-    for row in x:
+    for row in x.flip(0):
         state = torch.tanh(state @ WEIGHTS + row)
     return state
 
