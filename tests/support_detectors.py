@@ -1,8 +1,9 @@
-"""torchvision's detectors on a tiny backbone."""
+"""torchvision's detectors, on a tiny backbone or on their own."""
 
 from collections import OrderedDict
 
 import torch
+import torchvision
 from torch import nn
 from torchvision.models import detection
 from torchvision.models.detection import anchor_utils, faster_rcnn, keypoint_rcnn, mask_rcnn
@@ -123,3 +124,32 @@ FAMILIES = {
     "fcos": (fcos, {"score_thresh": 0.51}),
     "ssd": (ssd, {"score_thresh": 0.27}),
 }
+
+
+def full_size(name):
+    """What torchvision's builder makes, set to small images, and one in which it finds boxes."""
+    options = {} if name.startswith("ssd") else {"min_size": 160, "max_size": 224}
+    if "rcnn" in name:
+        options |= {"box_score_thresh": 0.0, "box_detections_per_img": LIMIT}
+        options |= {"rpn_post_nms_top_n_test": 20}
+    else:
+        options |= {"score_thresh": 0.0, "detections_per_img": LIMIT}
+    model = Images(
+        torchvision.models.get_model(name, weights_backbone=None, num_classes=3, **options)
+    )
+    example = torch.randn(3, 150, 200)
+
+    # With fresh statistics the activations die out, and all scores tie.
+    def calibrate(norm, inputs):
+        norm.running_var.fill_(inputs[0].square().mean())
+
+    norms = [m for m in model.modules() if getattr(m, "running_var", None) is not None]
+    hooks = [norm.register_forward_pre_hook(calibrate) for norm in norms]
+    if name.startswith("retinanet"):
+        for layer in model.detector.head.classification_head.modules():
+            if isinstance(layer, nn.Conv2d):
+                nn.init.xavier_normal_(layer.weight)
+    assert count(model, example) == LIMIT
+    for hook in hooks:
+        hook.remove()
+    return model, example

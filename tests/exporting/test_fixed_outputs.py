@@ -6,7 +6,8 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from support_detectors import FAMILIES, LIMIT, build, image_with_one_detection, rcnn, ssd
+import torchvision
+from support_detectors import FAMILIES, LIMIT, build, full_size, image_with_one_detection, rcnn, ssd
 from torch import nn
 from torchvision.models import detection
 
@@ -24,7 +25,7 @@ def made(name):
     return build(family, **options)
 
 
-def assert_padded(outputs, found):
+def assert_padded(outputs, found, tolerance=2e-4):
     """The first `count` rows are the model's, and the rest are zeros."""
     *columns, count, capped = outputs
     assert count.tolist() == [len(own["boxes"]) for own in found] and not capped.any()
@@ -33,7 +34,7 @@ def assert_padded(outputs, found):
             padded = np.zeros_like(column[image])
             padded[tuple(map(slice, expected.shape))] = expected.numpy()
             assert len(padded) == LIMIT and column.dtype == expected.numpy().dtype
-            np.testing.assert_allclose(column[image], padded, atol=2e-4 * abs(padded).max())
+            np.testing.assert_allclose(column[image], padded, atol=tolerance * abs(padded).max())
 
 
 @pytest.mark.parametrize(
@@ -72,6 +73,18 @@ def test_a_list_of_images_of_different_sizes():
         6,
         4,
     ]
+
+
+@pytest.mark.full_size
+@pytest.mark.parametrize("name", torchvision.models.list_models(detection))
+@torch.no_grad()
+def test_every_builder(name):
+    model, example = full_size(name)
+    options = {"fixed_outputs": True, "diagnose": False}
+    graph = export(model.detector, example[None], "tracer", IMAGE, **options)
+    assert not RAGGED & set(graph.ops)
+    images = torch.randn(2, 3, 333, 201)
+    assert_padded(graph(images), model.detector(images), 1e-3)
 
 
 @pytest.fixture(scope="module")

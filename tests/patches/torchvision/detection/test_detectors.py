@@ -14,12 +14,12 @@ from support_detectors import (
     build,
     count,
     fcos,
+    full_size,
     image_with_one_detection,
     rcnn,
     retinanet,
     ssd,
 )
-from torch import nn
 from torchvision.models import detection
 
 import exportable
@@ -140,28 +140,5 @@ def test_training_is_left_alone():
 @pytest.mark.full_size
 @pytest.mark.parametrize("name", torchvision.models.list_models(detection))
 def test_every_builder(name, exporter):
-    options = {} if name.startswith("ssd") else {"min_size": 160, "max_size": 224}
-    if "rcnn" in name:
-        options |= {"box_score_thresh": 0.0, "box_detections_per_img": 4}
-        options |= {"rpn_post_nms_top_n_test": 20}
-    else:
-        options |= {"score_thresh": 0.0, "detections_per_img": 4}
-    model = Images(
-        torchvision.models.get_model(name, weights_backbone=None, num_classes=3, **options)
-    )
-    example = torch.randn(3, 150, 200)
-
-    # With fresh statistics the activations die out, and all scores tie.
-    def calibrate(norm, inputs):
-        norm.running_var.fill_(inputs[0].square().mean())
-
-    norms = [m for m in model.modules() if getattr(m, "running_var", None) is not None]
-    hooks = [norm.register_forward_pre_hook(calibrate) for norm in norms]
-    if name.startswith("retinanet"):
-        for layer in model.detector.head.classification_head.modules():
-            if isinstance(layer, nn.Conv2d):
-                nn.init.xavier_normal_(layer.weight)
-    assert count(model, example) == 4
-    for hook in hooks:
-        hook.remove()
+    model, example = full_size(name)
     assert_exports(model, example, exporter, SIZE, [(3, 333, 201)], tolerance=1e-3)
