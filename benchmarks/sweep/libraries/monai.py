@@ -133,7 +133,7 @@ SUBJECTS = {
         {"height": 32, "width": 32},
     ),
     "SwinUNETR": _plane(_net("SwinUNETR", 1, 2, feature_size=12, spatial_dims=2), 64, 96),
-    "TorchVisionFCModel": _plane(_net("TorchVisionFCModel"), 64, 96, IMAGE),
+    "TorchVisionFCModel": _plane(_net("TorchVisionFCModel", pool=None), 64, 96, IMAGE),
     "DecoderOnlyTransformer": Subject(
         _net("DecoderOnlyTransformer", 50, 64, 16, 2, 2),
         {"x": SEQUENCE},
