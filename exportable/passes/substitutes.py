@@ -63,6 +63,39 @@ def _with_another_axis(new: Writer, node: ir.Node, _: ir.DataType) -> ir.Value |
     )
 
 
+def _resize_to_chosen_sizes(new: Writer, node: ir.Node, _: ir.DataType) -> ir.Value | None:
+    """Under dynamo, a choice between two sizes is `a + (b - a) * flag`.
+
+    TensorRT-RTX takes such a size for negative, and refuses the Resize. It does not reason through
+    a Where, so the sizes pass through one that changes nothing.
+    """
+    sizes = reading.argument(node, 3)
+    if sizes is None or "axes" in node.attributes or not any(map(_multiplies, _arithmetic(sizes))):
+        return None
+    given = new("Shape", node.inputs[0])
+    sizes = new("Where", new("Equal", sizes, given), given, sizes)
+    attributes = {name: attribute.value for name, attribute in node.attributes.items()}
+    return new("Resize", *node.inputs[:3], sizes, **attributes)
+
+
+def _arithmetic(size: ir.Value | None) -> set[ir.Node]:
+    """The nodes that compute `size`, back to the shapes that it is read from."""
+    found: set[ir.Node] = set()
+    waiting = [size]
+    while waiting:
+        value = waiting.pop()
+        if value is not None and (node := value.producer()) is not None and node not in found:
+            found.add(node)
+            waiting += () if node.op_type == "Shape" else node.inputs
+    return found
+
+
+def _multiplies(node: ir.Node) -> bool:
+    """Whether `node` is a product of two numbers that both follow from sizes."""
+    factors = (_arithmetic(value) for value in node.inputs)
+    return node.op_type == "Mul" and all(any(n.op_type == "Shape" for n in f) for f in factors)
+
+
 def _bitwise_not(new: Writer, node: ir.Node, kind: ir.DataType) -> ir.Value | None:
     if kind not in _INTEGERS:
         return None
@@ -112,6 +145,7 @@ def _in_type(new: Writer, x: ir.Value, kind: ir.DataType) -> ir.Value:
 _FORMS: dict[str, Callable[[Writer, ir.Node, ir.DataType], ir.Value | None]] = {
     "ScatterND": _scatter_rows,
     **dict.fromkeys(("ArgMax", "ArgMin"), _with_another_axis),
+    "Resize": _resize_to_chosen_sizes,
     "BitwiseNot": _bitwise_not,
     **dict.fromkeys(("BitwiseAnd", "BitwiseOr", "BitwiseXor"), _bitwise),
 }

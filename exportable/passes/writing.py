@@ -16,7 +16,7 @@ class Writer:
 
     def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> ir.Value:
         """The output of a new node. An input that is no value of the graph becomes a constant."""
-        values = [x if isinstance(x, ir.Value) else self._constant(x) for x in inputs]
+        values = [x if x is None or isinstance(x, ir.Value) else self._constant(x) for x in inputs]
         self._count += 1
         node = ir.node(operator, values, attributes, doc_string=self._node.doc_string)
         node.name = f"{self._node.name or ''}_{self._stem.rpartition('/')[2]}_{self._count}"

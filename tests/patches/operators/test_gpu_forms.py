@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from torchvision.ops import deform_conv2d
 
+from exportable import ops
 from exportable.targets import NOT_ON_A_GPU, TARGETS
 from exportable.verification.tensorrt import builder, limits
 from support import IMAGE, Apply, export
@@ -30,7 +31,11 @@ def suits(request, check, tmp_path):
             shape = list(getattr(example, "shape", example))
             with builder.started("tensorrt_rtx") as nvidias:
                 assert not nvidias.ask("parse", str(tmp_path / "m.onnx"))
-                shapes = {graph.proto.graph.input[0].name: [shape] * 3}
+                ends = zip(
+                    shape, *(getattr(other, "shape", other) for other in others), strict=True
+                )
+                least, most = zip(*((min(sizes), max(sizes)) for sizes in ends), strict=True)
+                shapes = {graph.proto.graph.input[0].name: [least, shape, most]}
                 assert nvidias.ask("build", shapes, {}, False) is not None, nvidias.errors
         return graph
 
@@ -85,6 +90,17 @@ def test_no_vector_for_argmax_no_sequence_and_no_if(suits):
 def test_argmax_of_a_vector_at_opset_11():
     model = Apply(torch.argmax)
     export(model, EXAMPLE, "tracer", opset=11, target="tensorrt").assert_matches(model, EXAMPLE)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("exporter", ["dynamo"])
+def test_a_resize_that_happens_only_at_some_sizes(suits):
+    def evened(x):
+        sizes = [(n + 1) // 2 * 2 for n in x.shape[2:]]
+        is_odd = sizes[0] != x.shape[2]
+        return ops.apply_if(is_odd, F.interpolate, x.relu(), size=sizes, mode="bilinear").relu()
+
+    assert suits({"evened": evened}).ops["Resize"] == 1
 
 
 def byte(x):
