@@ -34,7 +34,7 @@ class Patterns:
 
     def verdict(self, path: Path, is_folder: bool = False) -> bool | None:
         """True if `path` itself matches, False if a `!pattern` takes it back, None if neither."""
-        if path == self.folder or not path.is_relative_to(self.folder):
+        if not self.patterns or path == self.folder or not path.is_relative_to(self.folder):
             return None
         name = path.relative_to(self.folder).as_posix() + _END
         for pattern in reversed(self.patterns):
@@ -44,6 +44,8 @@ class Patterns:
 
     def covers(self, path: Path, is_folder: bool = False) -> bool:
         """Whether `path` matches, or a folder around it does."""
+        if not self.patterns:
+            return False
         return self.verdict(path, is_folder) or any(self.verdict(p, True) for p in path.parents)
 
 

@@ -3,6 +3,7 @@
 import ast
 import functools
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 
 from exportable.codemod.analysis import proofs
@@ -77,8 +78,19 @@ class File:
         self.imports: dict[str, str] = {}
         self._aliases: dict[str, str] = {}
 
+    def uses(self, name: str) -> bool:
+        """Whether `name` is an identifier here. The text says no far sooner than the tree."""
+        return (
+            bool(re.search(rf"{name}\b(?<!\w{name})", self._as_parsed))
+            and name in self._identifiers
+        )
+
     @functools.cached_property
-    def identifiers(self) -> set[str]:
+    def _as_parsed(self) -> str:
+        return unicodedata.normalize("NFKC", self.module.source.text)
+
+    @functools.cached_property
+    def _identifiers(self) -> set[str]:
         return {name for name, _ in self._names()}
 
     @functools.cached_property
@@ -116,7 +128,7 @@ class File:
         package, _, last = name.rpartition(".")
         alias = f"_{last}" if self.in_memory else last
         # By way of `import *`, or in an `__init__.py`, it could hide a module of the project.
-        while alias in self.identifiers or (package and self.names.has_module(alias)):
+        while self.uses(alias) or (package and self.names.has_module(alias)):
             alias = f"export_{alias}" if package and alias == last else f"{alias}_"
         statement = f"from {package} import {last}" if package else f"import {last}"
         self.imports[alias] = statement if alias == last else f"{statement} as {alias}"
@@ -197,7 +209,7 @@ class Site:
     def fresh(self, name: str) -> str:
         """A variable name like `name` that is not in use."""
         candidates = (f"{name}_{n}" if n > 1 else name for n in range(1, 10_000))
-        found = next(c for c in candidates if c not in self.file.identifiers | self._taken)
+        found = next(c for c in candidates if c not in self._taken and not self.file.uses(c))
         self._taken.add(found)
         return found
 

@@ -14,12 +14,9 @@ def digest(function: ast.FunctionDef) -> str:
     Comments, docstrings, annotations, decorators, formatting, and the names of the function, its
     parameters and its locals are left out.
     """
-    bound = {node.arg for node in ast.walk(function) if isinstance(node, ast.arg)}
-    bound |= {
-        node.id
-        for node in ast.walk(function)
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-    }
+    nodes = list(ast.walk(function))
+    bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    bound |= {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
     return combine(*_tokens([function.args, *function.body], bound, {}))
 
 

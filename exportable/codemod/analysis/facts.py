@@ -51,8 +51,13 @@ class Facts:
 
     @functools.cached_property
     def parents(self) -> dict[ast.AST, ast.AST]:
-        nodes = (node for statement in self.function.body for node in ast.walk(statement))
-        parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
+        parents: dict[ast.AST, ast.AST] = {}
+        for statement in self.function.body:
+            nodes: list[ast.AST] = [statement]
+            for node in nodes:
+                for child in ast.iter_child_nodes(node):
+                    parents[child] = node
+                    nodes.append(child)
         return parents | dict.fromkeys(self.function.body, self.function.node)
 
     def value(self, node: ast.AST | None) -> Value:

@@ -70,6 +70,16 @@ class Function:
     def scope(self) -> "Scope":
         return Scope(self.module, self.body, self.outer, self)
 
+    @functools.cached_property
+    def assigned_to_self(self) -> list[tuple[str, ast.expr]]:
+        """The name and the value of each `self.name = value`."""
+        found = []
+        for node in ast.walk(self.node):
+            match node:
+                case ast.Assign(targets=[ast.Attribute(ast.Name("self"), name)]):
+                    found.append((name, node.value))
+        return found
+
     @property
     def positional(self) -> list[ast.arg]:
         return [*self.node.args.posonlyargs, *self.node.args.args]

@@ -137,12 +137,10 @@ class Names:
         if (owner, "") not in self._known:
             self._known[owner, ""] = OTHER
             for init in filter(None, (c.methods.get("__init__") for c in self.lineage(owner))):
-                for node in ast.walk(init.node):
-                    match node:
-                        case ast.Assign(targets=[ast.Attribute(ast.Name("self"), attribute)]):
-                            value = self.constant(init.scope, node.value)
-                            earlier = self._known.get((owner, attribute), value)
-                            self._known[owner, attribute] = join_all([earlier, value])
+                for attribute, node in init.assigned_to_self:
+                    value = self.constant(init.scope, node)
+                    earlier = self._known.get((owner, attribute), value)
+                    self._known[owner, attribute] = join_all([earlier, value])
         found = self._known.get((owner, name), OTHER)
         return found if found.refs or found.element().refs else OTHER
 

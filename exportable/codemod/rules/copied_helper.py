@@ -1,4 +1,5 @@
 import ast
+import re
 from typing import NamedTuple
 
 from exportable.codemod import blocks
@@ -39,6 +40,8 @@ _HELPERS = [
     ),
 ]
 _MOST_STATEMENTS = 16
+#: Every copy has one of these. A digest is dear, so other functions get none.
+_TELLING = re.compile(r"\b(permute|transpose|masked_fill|interpolate|einsum)\b")
 
 
 @rule(
@@ -66,7 +69,7 @@ def check(site: Site, node: ast.FunctionDef) -> Problem | None:
     tracing, and leaves the copy for every other run. Exports need no fix: a patch recognises the
     same copies.
     """
-    if len(node.body) > _MOST_STATEMENTS:
+    if len(node.body) > _MOST_STATEMENTS or not _TELLING.search(site.source.of(node)):
         return None
     own = digest(node)
     helper = next((h for h in _HELPERS if _digest(site, own, h) in h.digests), None)
