@@ -1,13 +1,15 @@
-"""Inputs at which torch's own kernel is wrong, so that the eager model is no reference there."""
+"""Inputs at which the eager model is no reference, as torch's own kernel or the model fails."""
 
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
+from exportable.arguments.trees import Leaf
 from exportable.verification.reference import Reference
 
 
@@ -16,6 +18,13 @@ def torch_flaw(reference: Reference, values: Sequence[Any]) -> str | None:
     mode = _Antialiasing()
     reference.run(values, mode)
     return "torch's antialiased resize to a width of 1 is itself wrong" if mode.wrong else None
+
+
+def is_all_nan(outputs: Sequence[Leaf]) -> bool:
+    """Whether the model has refused a size by giving NaN alone, as after dividing by `size - 1`."""
+    arrays = [np.asarray(leaf.value) for leaf in outputs]
+    reals = [x for x in arrays if x.dtype.kind == "f" and x.size]
+    return bool(reals) and all(np.isnan(x).all() for x in reals)
 
 
 class _Antialiasing(TorchFunctionMode):

@@ -22,7 +22,7 @@ from exportable.verification.binding import Binding, bindings
 from exportable.verification.bounds import Overrun
 from exportable.verification.compare import Comparison
 from exportable.verification.excuses import Excuses
-from exportable.verification.flaws import torch_flaw
+from exportable.verification.flaws import is_all_nan, torch_flaw
 from exportable.verification.masks import is_uniform
 from exportable.verification.padding import by_image, capped_finding, unpadded
 from exportable.verification.plan import Plan
@@ -305,6 +305,8 @@ class Judge:
             self.losses.note(label, comparison)
         if fault and label != EXAMPLE and (flaw := torch_flaw(self.reference, inputs)):
             return trial("rejected", flaw)
+        if fault and sizes != self.axes and is_all_nan(expected):
+            return trial("rejected", "the model gives nothing but NaN")
         measured = comparison.error(matched=not fault)
         if fault:
             return trial("wrong", fault, error=measured)

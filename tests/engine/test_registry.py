@@ -142,3 +142,14 @@ def test_entry_points_register_patches_and_a_broken_one_warns(registry, tmp_path
     registry._load_entry_points.cache_clear()
     with pytest.warns(exportable.ExportWarning, match="patches in missing are not available"):
         assert result(Apply(lambda x: torch.sin(x))) == 7
+
+
+def compute_mask(x):
+    return x > 0
+
+
+def test_one_helper_with_a_common_name_is_not_taken_for_an_edited_copy():
+    model = type("Masking", (torch.nn.Module,), {"forward": lambda self, x: compute_mask(x)})()
+    with exportable.patched(model) as applied:
+        model(torch.ones(2))
+    assert not applied.findings

@@ -115,3 +115,14 @@ def test_a_fault_at_a_weak_spot_is_found(stock, name):
     model, other = (Apply(lambda x, k=k: WRONG[name](x, k)) for k in (1, 1.05))
     assert exportable.verify(model, stock(model, (x,)), (x,)).ok
     assert not exportable.verify(model, stock(other, (x,)), (x,)).ok
+
+
+def test_a_size_at_which_the_model_gives_only_nan_is_not_held_against_the_graph(tmp_path):
+    def sample(x):
+        grid = x[:, :2].permute(0, 2, 3, 1) * 0 / (x.shape[2] - 1)
+        return F.grid_sample(x, grid, align_corners=True)
+
+    options = {"input_names": ["x"], "dynamic_axes": {"x": {2: "height"}}, "dynamo": False}
+    report = exportable.export(Apply(sample), torch.randn(SMALL), tmp_path / "m.onnx", **options)
+    rejected = [trial.sizes for trial in report.trials if trial.status == "rejected"]
+    assert report.ok and {"height": 1} in rejected
