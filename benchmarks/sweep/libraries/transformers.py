@@ -127,7 +127,13 @@ SUBJECTS = dict(
         ),
         _image(
             "SamVisionModel",
-            _VIT | {"window_size": 3, "global_attn_indexes": [1], "mlp_dim": 32},
+            _VIT
+            | {
+                "window_size": 3,
+                "global_attn_indexes": [1],
+                "initializer_range": 0.02,
+                "mlp_dim": 32,
+            },
             32,
             32,
         ),
@@ -186,7 +192,7 @@ SUBJECTS = dict(
         ),
         _image("DetrForObjectDetection", _DETR),
         _image("ConditionalDetrForObjectDetection", _DETR),
-        _image("DeformableDetrForObjectDetection", _DETR),
+        _image("DeformableDetrForObjectDetection", _DETR | {"decoder_layers": 2}),
         _image(
             "RTDetrForObjectDetection",
             _DETR
