@@ -269,7 +269,7 @@ def first_built(mention: Mention) -> list[ast.expr]:
 
 
 def _only_passed_on(facts: Facts, node: ast.AST) -> bool:
-    parent = facts.parents.get(node)
+    parent = facts.parents[node]
     if isinstance(parent, ast.Attribute):
         return parent.attr in _MOVES
     return isinstance(parent, (ast.Assign, ast.IfExp)) or last_name(parent) in _SETTERS

@@ -1,3 +1,4 @@
+import copy
 import importlib
 
 import pytest
@@ -46,7 +47,11 @@ def test_the_other_members_of_the_family(name):
 @pytest.mark.parametrize("name", MODELS)
 def test_the_patches_compute_what_the_model_does(name):
     for shape in OTHERS:
-        assert_same_when_patched(Picked(build(*MODELS[name])), shape, f"transformers.swin.{name}")
+        model, x = Picked(build(*MODELS[name])), torch.randn(shape)
+        expected = copy.deepcopy(model)(x)  # a run on a small map drops the model's shift for good
+        with exportable.patched(model) as applied:
+            torch.testing.assert_close(model(x), expected, rtol=1e-4, atol=1e-4)
+        assert f"transformers.swin.{name}" in applied.patches
 
 
 def test_a_backbone_takes_maps_that_are_smaller_than_a_window():
