@@ -8,6 +8,8 @@ import onnxruntime
 import pytest
 import torch
 
+import exportable
+
 NAME = "resnet18.a1_in1k"
 
 
@@ -45,3 +47,14 @@ def test_minilm_exports_with_any_batch_and_length(tmp_path, exporter):
     (states,) = onnxruntime.InferenceSession(path).run(["last_hidden_state"], feed)
     expected = transformers.AutoModel.from_pretrained(name)(**batch).last_hidden_state
     torch.testing.assert_close(torch.from_numpy(states), expected, rtol=0, atol=1e-3)
+
+
+@pytest.mark.network
+def test_dinov2_computes_in_float16(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    model = transformers.AutoModel.from_pretrained("facebook/dinov2-small")
+    x, path = torch.randn(1, 3, 224, 224), tmp_path / "dinov2.onnx"
+    report = exportable.export(model, (x,), path, dynamo=False, precision="float16")
+    assert report.ok and report.float16_share >= 0.95, str(report)
+    assert report.precision_cost["last_hidden_state"].cosine > 0.9999
+    assert path.stat().st_size < 2.2 * sum(weight.numel() for weight in model.parameters())

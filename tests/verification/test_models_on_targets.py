@@ -69,3 +69,27 @@ def test_a_patched_model_suits_the_target(tmp_path, codes, name, target, exporte
     if target == "tensorrt":
         operators = {node.op_type for node in onnx.load(path).graph.node}
         assert not operators & {"If", "ScatterND", "InstanceNormalization"}
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        *(pytest.param(target, marks=pytest.mark.slow) for target in ("onnxruntime", "cuda")),
+        pytest.param("tensorrt", marks=pytest.mark.tensorrt),
+    ],
+)
+@pytest.mark.parametrize("name", ["mvit", "swin_unetr_2d", "swin", "instance_norm"])
+def test_a_patched_model_computes_in_float16(tmp_path, codes, name, target):
+    build, shape, axes = MODELS[name]
+    report = exportable.export(
+        randomized(build()),
+        torch.randn(shape),
+        tmp_path / "model.onnx",
+        dynamo=False,
+        input_names=["x"],
+        dynamic_axes={"x": axes},
+        target=target,
+        precision="float16",
+    )
+    assert report.ok and not codes(report) and report.float16_share >= 0.95, str(report)
+    assert target != "tensorrt" or report.tensorrt in ("built", "run")
