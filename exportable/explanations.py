@@ -157,7 +157,8 @@ EXPLANATIONS = {
     ),
     "provider": (
         "A GPU provider of onnxruntime is installed but did not start, so the trials ran on the"
-        " next one. Name a `provider` to make that an error."
+        " next one. Name a `provider` to make that an error. Or the CPU provider lacks a bfloat16"
+        " kernel, so that only an emulation of the graph ran."
     ),
     "python-flow": (
         "A branch or a loop could not become an If or a Loop, for the reason given, so the graph"

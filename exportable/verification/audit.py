@@ -131,6 +131,11 @@ class Audit:
             severity: Severity = "warning" if torch.cuda.is_available() else "note"
             message = f"{reason}; the trials ran in {report.runtime}"
             report.findings.append(Finding("provider", message, severity=severity))
+        if judge.runtime.refusal:
+            message = f"only an emulation of the graph ran, as {judge.runtime.refusal}"
+            severity = "note" if self._target.gpu_only or self._target.builds_engine else "warning"
+            remedy = "The CPU provider lacks that kernel. Verify again where the graph will run."
+            report.findings.append(Finding("provider", message, remedy=remedy, severity=severity))
 
     def _declare(self, apart: Collection[Place]) -> Iterator[Finding]:
         """Keep the trials within the sizes claimed, and report axes that came out fixed."""

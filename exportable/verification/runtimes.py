@@ -58,6 +58,8 @@ class Runtime(NamedTuple):
     #: Others that must give the right outputs too: in every trial, and at the example.
     beside: "Runtime | None" = None
     at_example: "Runtime | None" = None
+    #: Why the graph itself did not load, if only an emulation of it runs.
+    refusal: str = ""
 
     def bounded(self, feed: Feed, model_seconds: float) -> list[np.ndarray]:
         """`run`, which Ctrl-C can end. Raises `Overrun` if it takes far longer than the model."""

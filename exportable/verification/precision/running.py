@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import onnx_ir as ir
+import torch
 
 from exportable.passes import reading
 from exportable.passes.precision.emulation import Emulation
@@ -28,8 +29,7 @@ def load(graph: reading.Source, model: ir.Model, target: str, provider: str | No
         if not _only_lacks_kernels(error, target, provider):
             raise
         runtime = emulated(model)
-        reason = f"{error}; a GPU may have that kernel"
-        return runtime._replace(name=f"{runtime.name}, {how}", passed_over=(reason,))
+        return runtime._replace(name=f"{runtime.name}, {how}", refusal=str(error))
     if native.on_gpu:
         return native
     runtime = emulated(model)
@@ -42,8 +42,9 @@ def load(graph: reading.Source, model: ir.Model, target: str, provider: str | No
 
 def _only_lacks_kernels(error: UnusableGraph, target: str, provider: str | None) -> bool:
     """The CPU provider has hardly any for bfloat16. That is no fault of a graph meant for a GPU."""
-    is_for_cpu = TARGETS[target].cpu_only or provider is not None
-    return "NOT_IMPLEMENTED" in str(error) and not is_for_cpu
+    has_gpu = torch.cuda.is_available() and not TARGETS[target].builds_engine
+    is_final = TARGETS[target].cpu_only or provider is not None or has_gpu
+    return "NOT_IMPLEMENTED" in str(error) and not is_final
 
 
 def emulated(model: ir.Model, roundings: int | None = None) -> Runtime:

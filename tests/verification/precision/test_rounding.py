@@ -189,7 +189,7 @@ def test_bfloat16_ports_are_fed_and_read(tmp_path, target):
 def test_missing_kernels_fail_only_a_graph_for_the_cpu(tmp_path):
     path = saved(tmp_path, "y = Sigmoid(x)", "bfloat16")
     report = exportable.verify(nn.Sigmoid(), path, (torch.randn(4),))
-    assert report.ok and "provider" in [finding.code for finding in report.findings]
+    assert report.ok and [(f.code, f.severity) for f in report.findings] == [("provider", "warning")]
     report = exportable.verify(nn.Sigmoid(), path, (torch.randn(4),), target="cpu")
     assert fault(report).code == "load-error"
 
