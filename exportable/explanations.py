@@ -145,6 +145,11 @@ EXPLANATIONS = {
         "A patch does the work of several methods, and some module overrides or hooks one of"
         " them. Around that module the original code runs."
     ),
+    "precision-flips": (
+        "A decision such as an `argmax` has so many near-ties that a lower precision changes a"
+        " good part of an output: over 10 % in float16. Untrained weights and flat inputs do that."
+        " The report's `precision_cost` says how far each output is off."
+    ),
     "precision-loss": (
         "A graph of lower precision than its model is further off than the tolerance. For float16"
         " and bfloat16, the finding names the step whose rounding takes it there: keep that in"

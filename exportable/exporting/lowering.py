@@ -24,13 +24,15 @@ from exportable.passes.precision.narrowing import narrowed
 from exportable.passes.precision.plan import REASONS, Plan
 from exportable.verification import Report, graphs, runtimes
 from exportable.verification.audit import Audit
-from exportable.verification.precision import running
+from exportable.verification.precision import allowance, running
 
 NAMES = ("float32", "float16")
 #: How often a failed trial may lead to a search, and how many graphs one search may try.
 _ROUNDS, _TRIES = 4, 32
 #: A search aims at this share of the tolerance, so that the other trials pass too.
 _MARGIN = 0.6
+#: Near-ties can't all be saved. To flip fewer, the share of float16 may fall this far.
+_STEADY_SHARE = 0.96
 
 
 def check(precision: str, io_precision: str, model: torch.nn.Module) -> None:
@@ -78,7 +80,7 @@ class _Lowering:
         ports = (*graphs.fed(model), *model.graph.outputs) if narrow_ports else ()
         self._asked = [value for value in ports if value.type == ir.TensorType(ir.DataType.FLOAT)]
         self._ports = set(filter(self._plan.port_fits, self._asked))
-        #: The nodes that a search has found to cost too much.
+        #: The nodes that have been found to cost too much.
         self._kept: set[ir.Node] = set()
 
     def run(self) -> Outcome:
@@ -86,7 +88,11 @@ class _Lowering:
             outcome = self._attempt(is_last=number == _ROUNDS)
             assert outcome.verdict is not None
             audit, outcome.verdict.audit = outcome.verdict.audit, None
-            if audit is None or audit.failure is None or number == _ROUNDS:
+            if audit is None or number == _ROUNDS:
+                break
+            if _flips_much(audit) and self._steady_decisions():
+                continue
+            if audit.failure is None:
                 break
             if audit.failure.status != "wrong" or not self._keep_more(audit):
                 outcome = self._attempt(is_last=True)
@@ -114,6 +120,16 @@ class _Lowering:
         checks = dataclasses.replace(self._checks, explains=is_last)
         judged = verdict.judge(self._job.call, path, checks, evidence)
         return dataclasses.replace(self._outcome, path=path, verdict=judged)
+
+    def _steady_decisions(self) -> bool:
+        """Keep the layers just before decisions, as far as that is cheap. Says whether any are."""
+        half, more = self._plan.half(self._kept), set[ir.Node]()
+        for nodes in self._plan.before_decisions():
+            if self._plan.share(half - nodes) < _STEADY_SHARE:
+                break
+            more = nodes & half
+        self._kept |= more
+        return bool(more)
 
     def _keep_more(self, audit: Audit) -> bool:
         """Find nodes, or else ports, that make the failed trial pass. Says whether any do."""
@@ -163,6 +179,12 @@ class _Lowering:
         is_little = has_products and report.float16_share < 0.5
         severity: Severity = "warning" if is_little else "note"
         report.findings.append(Finding("kept-float32", "; ".join(parts), severity=severity))
+
+
+def _flips_much(audit: Audit) -> bool:
+    if audit.failure is not None:
+        return audit.failure.status == "wrong" and bool(audit.judge.precision.decided)
+    return any(allowance.MANY_FLIPS in trial.doubts for trial in audit.report.trials)
 
 
 def _module_of(node: ir.Node, call: Call, paths: Collection[str]) -> str:

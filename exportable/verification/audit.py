@@ -26,6 +26,7 @@ from exportable.verification.tensorrt.stages import Stages
 
 _BETTER_EXAMPLE = {
     "no-detections": "use trained weights and a picture that shows objects, or lower the threshold",
+    "precision-flips": "verify with trained weights and a real example, or keep float32",
     "small-mismatch": "verify again with trained weights, or with a lower tolerance",
     "tied-scores": "verify again with trained weights",
 }

@@ -52,8 +52,8 @@ class Comparison:
         self._widest: dict[int, float] = {}
         #: Outputs that match only as they are mostly noise.
         self.drowned: set[int] = set()
-        #: Outputs that may be far smaller than the model's usual ones, and are allowed for that.
-        self._floored: set[int] = set()
+        #: Whether the outputs may be far smaller, and flatter, than the model's usual ones.
+        self._is_floored = False
         if len(self.expected) != len(self.got):
             return
         for group in find_detections(expected):
@@ -134,10 +134,10 @@ class Comparison:
 
     def admit_below(self, floors: Sequence[float]) -> None:
         """Allow each output an error of that much."""
+        self._is_floored = True
         for i in self.limits if len(floors) == len(self.got) else ():
             if numbers.is_real(self.expected[i]):
                 self.limits[i] = np.maximum(self.limits[i], floors[i])
-                self._floored.add(i)
                 if self._precision.is_reduced and self.tolerance:
                     self.scales[i] = np.maximum(self.scales[i], floors[i] / self.tolerance)
 
@@ -307,14 +307,14 @@ class Comparison:
 
     def _fault_as_a_whole(self) -> str | None:
         """For a graph of lower precision, in which no single value is at fault."""
-        for i in self._compared() if self._precision.is_reduced else ():
+        for i in self._compared() if self._precision.is_reduced and not self._is_floored else ():
             name, off = self.names[i], self._off(i)
             if i in self._precision.decided:
-                if allowance.are_too_many(off, self.tolerance):
+                if allowance.are_too_many(off):
                     return (
                         f"{self._precision.name} changes {off.sum()} of {off.size} values of {name}"
                     )
-            elif i not in self.drowned | self._floored:
+            elif i not in self.drowned:
                 error = allowance.relative_error(self.expected[i], np.where(off, 0, self.errors[i]))
                 if error > self.tolerance + _SLACK * self.noise.get(i, 0):
                     return f"relative error {error:.2g} (tolerance {self.tolerance:g}) in {name}"
@@ -381,7 +381,11 @@ class Comparison:
         for i in self.drowned:
             doubts["noisy-output"] = f"{self.names[i]} is mostly float noise in the model itself"
         for i, moved in self.moved.items():
-            if (
+            if i in self._precision.decided:
+                if i in self._compared() and allowance.are_many(self._off(i), self.tolerance):
+                    what = f"near-ties flip in {self._precision.name}, and change many values"
+                    doubts[allowance.MANY_FLIPS] = what
+            elif (
                 i not in self.random
                 and self._off(i).any()
                 and (moved > np.maximum(self.limits[i], self.scales[i] / 1000)).mean() > 0.5

@@ -131,6 +131,15 @@ def test_the_search_finds_the_one_sensitive_product(tmp_path):
     assert report.kept_in_float32["5"] == ["accuracy"]
 
 
+def test_the_layer_before_many_near_ties_is_kept_if_that_is_cheap(tmp_path, codes):
+    for width, kept in ((256, {"2": ["accuracy"]}), (8, {})):
+        layers = nn.Linear(width, 64), nn.Identity(), nn.Linear(64, 4), Step(lambda x: x.argmax(1))
+        layers[2].bias.data[:] = 300
+        report, _ = lowered(nn.Sequential(*layers), torch.randn(400, width), tmp_path)
+        assert report.kept_in_float32 == kept and report.float16_share > 0.96
+        assert ("precision-flips" in codes(report)) == (not kept)
+
+
 class Gram(nn.Module):
     def __init__(self, pool):
         super().__init__()

@@ -18,7 +18,7 @@ from exportable.passes.precision.probes import Readings
 
 #: Each reason, in the words that follow "kept in float32", the most particular first.
 REASONS = {
-    "accuracy": "as the outputs would miss the tolerance",
+    "accuracy": "as the outputs would lose too much",
     "overflow": "as values are too large",
     "underflow": "as values are too small",
     "untried": "as no trial gave it values",
@@ -111,6 +111,16 @@ class Plan:
     def share(self, half: Collection[ir.Node]) -> float:
         """The part of all multiply-adds that `half` makes."""
         return sum(map(self.multiply_adds, half)) / (sum(map(self.multiply_adds, self._terms)) or 1)
+
+    def before_decisions(self) -> Iterator[set[ir.Node]]:
+        """The nodes that lead to a ranking, or else to any decision: one more product each time."""
+        ranked = list(self._ranked())
+        values = ranked or [x for n in self._nodes if operators.decides(n) for x in n.inputs]
+        nodes: set[ir.Node] = set()
+        while new := {node for x in self._feeding(values) if (node := x.producer())} - nodes:
+            nodes = nodes | new
+            values = [value for node in new for value in self._floats(node)]
+            yield nodes
 
     def port_fits(self, value: ir.Value) -> bool:
         """Whether an input or output of the graph can be float16 with no harm."""

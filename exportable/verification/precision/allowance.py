@@ -10,8 +10,10 @@ from exportable.verification import numbers
 
 #: One value in so many may be off by so many times the tolerance.
 _RARE, _TAIL = 1000, 4
-#: The share of an output's values that may flip, in tolerances, and at most.
+#: The share of an output's values that may flip without a warning, in tolerances, and at all.
 _FLIPS, _MOST_FLIPS = 5, 0.5
+#: The code of that warning.
+MANY_FLIPS = "precision-flips"
 #: So many may flip even if they are all of an output, as the labels of a batch are.
 _FEW = 8
 
@@ -22,8 +24,12 @@ def with_tail(errors: np.ndarray, limits: np.ndarray) -> np.ndarray:
     return np.where(tail, errors, limits) if tail.sum() <= errors.size // _RARE else limits
 
 
-def are_too_many(flips: np.ndarray, tolerance: float) -> bool:
-    return bool(flips.sum() > max(min(_FLIPS * tolerance, _MOST_FLIPS) * flips.size, _FEW))
+def are_many(flips: np.ndarray, tolerance: float) -> bool:
+    return bool(flips.sum() > max(_FLIPS * tolerance * flips.size, _FEW))
+
+
+def are_too_many(flips: np.ndarray) -> bool:
+    return bool(flips.sum() > max(_MOST_FLIPS * flips.size, _FEW))
 
 
 def relative_error(expected: np.ndarray, errors: np.ndarray) -> float:

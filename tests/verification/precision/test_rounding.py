@@ -189,7 +189,9 @@ def test_bfloat16_ports_are_fed_and_read(tmp_path, target):
 def test_missing_kernels_fail_only_a_graph_for_the_cpu(tmp_path):
     path = saved(tmp_path, "y = Sigmoid(x)", "bfloat16")
     report = exportable.verify(nn.Sigmoid(), path, (torch.randn(4),))
-    assert report.ok and [(f.code, f.severity) for f in report.findings] == [("provider", "warning")]
+    assert report.ok and [(f.code, f.severity) for f in report.findings] == [
+        ("provider", "warning")
+    ]
     report = exportable.verify(nn.Sigmoid(), path, (torch.randn(4),), target="cpu")
     assert fault(report).code == "load-error"
 
@@ -228,8 +230,12 @@ def test_near_ties_may_flip_and_a_wrong_column_may_not(tmp_path):
     assert not exportable.verify(model, path, (x,)).ok
 
 
-def test_flips_are_no_excuse_when_there_are_many(tmp_path):
+def test_flips_are_no_excuse_when_there_are_many(tmp_path, codes):
     model, x = Labels(), torch.randn(1, 3, 32, 32)
-    model.logits.bias.data[:] = 1000
+    model.logits.bias.data[:] = 300
+    path = in_type(model, x, torch.float16, tmp_path / "m.onnx")
+    report = exportable.verify(model, path, (x,))
+    assert report.ok and "precision-flips" in codes(report)
+    model.logits.bias.data[:] = 8000
     path = in_type(model, x, torch.float16, tmp_path / "m.onnx")
     assert "float16 changes" in exportable.verify(model, path, (x,)).trials[0].detail
