@@ -137,6 +137,7 @@ def in_type(model, x, dtype, path, **options):
     return path
 
 
+@pytest.mark.parametrize("exporter", ["tracer", pytest.param("dynamo", marks=pytest.mark.slow)])
 def test_a_model_that_was_halved_and_exported(tmp_path, exporter):
     model, x = Attention(200), torch.randn(2, 5, 16)
     path = in_type(model, x, torch.float16, tmp_path / "m.onnx", dynamo=exporter == "dynamo")
@@ -158,7 +159,9 @@ def network():
     return nn.Sequential(*layers, nn.Linear(128, 10)).eval()
 
 
-@pytest.mark.parametrize("target", ["onnxruntime", "openvino"])
+@pytest.mark.parametrize(
+    "target", ["onnxruntime", pytest.param("openvino", marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize(("dtype", "usual"), [(torch.float16, 5e-4), (torch.bfloat16, 4e-3)])
 def test_a_right_graph_passes_with_its_cost(tmp_path, dtype, usual, target):
     pytest.importorskip(target)
