@@ -3,12 +3,12 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from timm.models.mobilevit import MobileVitBlock
 from torchvision.ops import deform_conv2d
 
-from exportable import ops
 from exportable.targets import NOT_ON_A_GPU, TARGETS
 from exportable.verification.tensorrt import builder, limits
-from support import IMAGE, Apply, export
+from support import IMAGE, Apply, assert_exports, export
 
 EXAMPLE, OTHERS = (2, 4, 8, 12), [(1, 4, 7, 9), (3, 4, 13, 10)]
 THETA, WINDOW, INDEX = torch.randn(2, 2, 3), torch.hann_window(6), torch.tensor([1, 3, 1, 0])
@@ -16,6 +16,14 @@ BYTES = torch.tensor([0, 3, 200, 255], dtype=torch.uint8)[:, None, None]
 both = pytest.mark.parametrize(
     "exporter", ["tracer", pytest.param("dynamo", marks=pytest.mark.slow)]
 )
+
+
+def assert_builds(graph, shapes, folder):
+    (folder / "m.onnx").write_bytes(graph.proto.SerializeToString())
+    with builder.started("tensorrt_rtx") as nvidias:
+        assert not nvidias.ask("parse", str(folder / "m.onnx"))
+        profile = {graph.proto.graph.input[0].name: shapes}
+        assert nvidias.ask("build", profile, {}, False) is not None, nvidias.errors
 
 
 @pytest.fixture(params=["table", pytest.param("builder", marks=pytest.mark.tensorrt)])
@@ -27,16 +35,11 @@ def suits(request, check, tmp_path):
         found = limits.check(graph.proto, {}, TARGETS[target].tensorrt_version)
         assert not [f.message for f in found if f.severity == "error"]
         if request.param == "builder":
-            (tmp_path / "m.onnx").write_bytes(graph.proto.SerializeToString())
-            shape = list(getattr(example, "shape", example))
-            with builder.started("tensorrt_rtx") as nvidias:
-                assert not nvidias.ask("parse", str(tmp_path / "m.onnx"))
-                ends = zip(
-                    shape, *(getattr(other, "shape", other) for other in others), strict=True
-                )
-                least, most = zip(*((min(sizes), max(sizes)) for sizes in ends), strict=True)
-                shapes = {graph.proto.graph.input[0].name: [least, shape, most]}
-                assert nvidias.ask("build", shapes, {}, False) is not None, nvidias.errors
+            shapes = [list(getattr(x, "shape", x)) for x in (example, *others)]
+            least, most = (
+                [end(sizes) for sizes in zip(*shapes, strict=True)] for end in (min, max)
+            )
+            assert_builds(graph, [least, shapes[0], most], tmp_path)
         return graph
 
     return suits
@@ -92,15 +95,21 @@ def test_argmax_of_a_vector_at_opset_11():
     export(model, EXAMPLE, "tracer", opset=11, target="tensorrt").assert_matches(model, EXAMPLE)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("exporter", ["dynamo"])
-def test_a_resize_that_happens_only_at_some_sizes(suits):
-    def evened(x):
-        sizes = [(n + 1) // 2 * 2 for n in x.shape[2:]]
-        is_odd = sizes[0] != x.shape[2]
-        return ops.apply_if(is_odd, F.interpolate, x.relu(), size=sizes, mode="bilinear").relu()
-
-    assert suits({"evened": evened}).ops["Resize"] == 1
+@pytest.mark.tensorrt
+def test_a_resize_that_happens_only_at_some_sizes(tmp_path):
+    block = MobileVitBlock(8, transformer_dim=8, transformer_depth=0, patch_size=2)
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3, 2, 1), block)
+    graph = assert_exports(
+        model,
+        (2, 3, 256, 256),
+        "dynamo",
+        IMAGE,
+        [(1, 3, 10, 14)],
+        target="tensorrt",
+        diagnose=False,
+    )
+    assert graph.ops["Resize"] == 2
+    assert_builds(graph, [[1, 3, 96, 128], [2, 3, 256, 256], [3, 3, 320, 448]], tmp_path)
 
 
 def byte(x):
