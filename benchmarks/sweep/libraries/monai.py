@@ -156,7 +156,7 @@ SUBJECTS = {
     ),
     "VQVAE": _plane(_net("VQVAE", 2, 1, 1, (8, 8, 8), 1, (8, 8, 8), embedding_dim=8), 32, 48),
     "VISTA3D": Subject(
-        _net("vista3d132", 12),
+        _net("vista3d132", 16),
         {"input_images": (1, *VOLUME[1:]), "class_vector": ("classes", 1)},
         {"depth": 32, "height": 32, "width": 32, "classes": 3},
         {"class_vector": tokens},
