@@ -29,7 +29,7 @@ def _corners(shape: list[int]) -> Tensor:
     return torch.tensor([[1, 1], [14, 1], [14, 12], [1, 12]]) + torch.rand(shape)
 
 
-def _warp(function: Callable[[Tensor, Tensor], Tensor], shape: Shape, fill: Fill) -> Subject:
+def _warp(function: Callable[..., Tensor], shape: Shape, fill: Fill) -> Subject:
     shapes = {"x": IMAGE, "how": ("batch", *shape)}
     build = functools.partial(_Warp, function)
     return Subject(build, shapes, {"height": 20, "width": 28}, {"how": fill})
