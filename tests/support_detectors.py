@@ -138,6 +138,8 @@ def full_size(name):
         torchvision.models.get_model(name, weights_backbone=None, num_classes=3, **options)
     )
     example = torch.randn(3, 150, 200)
+    if name == "ssd300_vgg16":  # it scales the image by 255, and then the best scores are all 1
+        model.detector.transform.image_std = [1.0] * 3
 
     # With fresh statistics the activations die out, and all scores tie.
     def calibrate(norm, inputs):

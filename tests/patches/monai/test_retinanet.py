@@ -123,3 +123,14 @@ def test_another_overlap_metric_is_left_alone(tmp_path):
     assert "monai.retinanet.selection" not in applied.patches
     with pytest.raises(exportable.ExportError, match="box_overlap_metric"):
         exportable.export(model, x, tmp_path / "m.onnx", fixed_outputs=True)
+
+
+@pytest.mark.tensorrt
+@pytest.mark.parametrize("rank", [2, 3])
+def test_tensorrt_builds_fixed_outputs(rank, tmp_path):
+    axes = {0: "batch=1..2"} | {axis: f"{name}=8..32" for axis, name in sizes(rank).items()}
+    options = {"dynamic_axes": {"input_images": axes}, "target": "tensorrt", "fixed_outputs": True}
+    report = exportable.export(
+        build(rank), torch.randn(SHAPES[rank][0]), tmp_path / "m.onnx", **options
+    )
+    assert report.ok and report.builder, report

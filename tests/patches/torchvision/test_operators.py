@@ -120,3 +120,17 @@ def test_box_functions_with_an_example_that_selects_nothing(exporter):
     axes = [COUNT, {1: "height", 2: "width"}]
     graph = assert_exports(Apply(selected), example, exporter, axes, others)
     assert "If" not in graph.ops
+
+
+@pytest.mark.tensorrt
+def test_tensorrt_builds_roi_pool(tmp_path):
+    x, rois = regions(1, 10, 12, 5)
+    axes = {"input": {2: "height=4..64", 3: "width=4..64"}, "rois": {0: "count=1..50"}}
+    options = {"target": "tensorrt", "dynamic_axes": axes, "dynamo": False}
+    report = exportable.export(Pooling(), (x, rois[:, 1:]), tmp_path / "m.onnx", **options)
+    assert report.ok and report.builder, report
+
+
+class Pooling(nn.Module):
+    def forward(self, input, rois):
+        return ops.roi_pool(input, [rois], (2, 3), 0.5)
