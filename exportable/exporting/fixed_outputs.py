@@ -140,7 +140,7 @@ class Detector:
         finding = Finding("no-fixed-form", message, file, line, remedy, "error")
         return ExportError(str(finding), [finding])
 
-    def _require_stock(self, part: Any, kind: type, methods: Sequence[str]) -> None:
+    def _require_stock(self, part: Any, kind: Any, methods: Sequence[str]) -> None:
         name, remedy = type(part).__name__, "Export without fixed_outputs."
         if not isinstance(part, kind):
             raise self._refusal(f"it has a {name} in place of a {kind.__name__}", remedy)
@@ -250,7 +250,7 @@ class Detector:
             output = self._model(*args, **kwargs)
         (found,) = results
         outputs = found.columns.values() if is_whole else flattened(output)
-        return [*outputs, found.count, found.capped]
+        return [*outputs, found.counts, found.capped]
 
 
 def _made_up(like: torch.Tensor, count: int, rows: int) -> torch.Tensor:

@@ -33,6 +33,7 @@ class Unpadded(NamedTuple):
 def unpadded(padding: Padding, expected: Sequence[Leaf], got: Arrays, tolerance: float) -> Unpadded:
     """The first `count` rows of the graph's outputs, in the order of the model's."""
     expected = [leaf for leaf in expected if isinstance(leaf.value, np.ndarray)]
+    fault: str | None
     if len(got) != len(padding.names):
         fault = f"the graph has {len(got)} outputs, and not {', '.join(padding.names)}"
         return Unpadded(expected, got, fault=fault)
@@ -86,7 +87,7 @@ def _reached(
     return [Leaf(path, x[rows[i]] if i in rows else x) for i, (path, x) in enumerate(expected)]
 
 
-def capped_finding(labels: Sequence[str]) -> Finding:
+def capped_finding(labels: list[str]) -> Finding:
     message = (
         f"NMS ran out of candidates at {graphs.some(labels, '; ')}: the rows that the graph gives"
         " were compared, and detections of lower score may be missing"

@@ -58,4 +58,4 @@ def detect(
         detector.pred_score_key: own["scores"].to(dtype),
         detector.target_label_key: own["labels"],
     }
-    return found._replace(columns={key: zeroed(x, found.count) for key, x in columns.items()})
+    return found._replace(columns={key: zeroed(x, found.counts) for key, x in columns.items()})

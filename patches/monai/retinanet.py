@@ -18,7 +18,7 @@ from exportable.ops.detection.padded import only, padded_topk, rows_at
 from exportable.ops.detection.results import clipped
 
 DETECTION = "monai.apps.detection"
-Images = torch.Tensor | Sequence[torch.Tensor]
+Images = torch.Tensor | list[torch.Tensor]
 Tensors = list[torch.Tensor]
 
 patch = functools.partial(exportable.patch, model="RetinaNetDetector")
@@ -70,7 +70,7 @@ def levels_of(detector: Any, images: Images, use_inferer: bool) -> Levels:
     if isinstance(maps, (list, tuple)):
         by_class, by_box = maps[: len(maps) // 2], maps[len(maps) // 2 :]
     else:
-        by_class, by_box = ([x] if torch.is_tensor(x) else list(x) for x in map(maps.get, keys))
+        by_class, by_box = ([x] if torch.is_tensor(x) else list(x) for x in (maps[k] for k in keys))
     per_cell = detector.num_anchors_per_loc
 
     def by_anchor(x: torch.Tensor) -> torch.Tensor:

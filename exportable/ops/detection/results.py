@@ -13,14 +13,14 @@ class Padded(NamedTuple):
     #: By the detector's own keys, and in their order: `(images, rows, ...)`, with zeros at the end.
     columns: dict[str, torch.Tensor]
     #: For each image: how many rows are detections, and whether NMS ran out of candidates.
-    count: torch.Tensor
+    counts: torch.Tensor
     capped: torch.Tensor
     #: Each image's `(height, width)`, if they differ. Masks are then as large as the largest.
     sizes: Sequence[Sequence[Size]] = ()
 
     def by_image(self) -> list[dict[str, torch.Tensor]]:
         """As the detector returns them, but padded. That fixes the number of images."""
-        count = example_value(self.count.shape[0]) or 0
+        count = example_value(self.counts.shape[0]) or 0
         found = [{key: x[image] for key, x in self.columns.items()} for image in range(count)]
         for own, (height, width) in zip(found, self.sizes, strict=False):
             if "masks" in own:

@@ -77,7 +77,7 @@ def detect(candidates: int, detector: Any, images: Images, targets: Any = None) 
     if "keypoints" in columns:
         scale = torch.cat([ratios, torch.ones_like(ratios[:, :1])], 1)
         columns["keypoints"] = columns["keypoints"] * scale[:, None, None]
-    columns |= {key: zeroed(x, found.count) for key, x in columns.items()}
+    columns |= {key: zeroed(x, found.counts) for key, x in columns.items()}
     if "masks" in columns:
         columns["masks"] = _pasted(columns["masks"], boxes, batch.originals)
     return found._replace(sizes=batch.originals if len(batch.originals) > 1 else ())
