@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from benchmarks import tables
-from benchmarks.settings import Settings, machine
+from benchmarks.settings import Settings
 from exportable.cli import terminal
 from exportable.cli.options import with_option_groups
 from exportable.cli.spec import ModelSpec
@@ -30,9 +30,10 @@ def compare(name: str, spec: ModelSpec, settings: Settings) -> dict[str, Any]:
     def say(step: str) -> None:
         terminal.console(stderr=True).print(f"{time.monotonic() - start:5.0f} s  {name}: {step}")
 
-    preload(spec, settings.target)
+    preload(spec)
     with tempfile.TemporaryDirectory() as scratch:
         workshop = Workshop(spec, settings, (settings.work or Path(scratch)) / name, say)
+        machine = workshop.machine()
         reference = workshop.reference()
         graphs = workshop.graphs()
         rate = Race(workshop, graphs, reference["dynamic"]).run()
@@ -43,7 +44,9 @@ def compare(name: str, spec: ModelSpec, settings: Settings) -> dict[str, Any]:
         "matmul_multiply_adds_per_second": rate,
         "threads": settings.threads,
         "target": settings.target,
-        "machine": machine(),
+        "device": settings.device,
+        "precision": settings.precision,
+        "machine": machine,
         "graphs": graphs,
     }
 

@@ -1,6 +1,7 @@
 """What the forks do: run the eager reference, export, simplify and verify."""
 
 import contextlib
+import dataclasses
 import gc
 import importlib
 import io
@@ -12,12 +13,15 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 import exportable
 from benchmarks.processes import Failure
+from benchmarks.settings import PROVIDERS, Settings
+from exportable.arguments import trees
 from exportable.cli.loading import Job, load
 from exportable.cli.spec import ModelSpec
 from exportable.cli.terminal import UsageError
@@ -26,7 +30,7 @@ from exportable.torch_internals import tree_leaves
 _preloaded = False
 
 
-def preload(spec: ModelSpec, target: str) -> None:
+def preload(spec: ModelSpec) -> None:
     """Pay for imports and first calls here, so that no fork has them in its time or memory."""
     global _preloaded
     library = {"timm": "timm", "monai": "monai.networks.nets"}.get(spec.source_and_name()[0])
@@ -40,12 +44,12 @@ def preload(spec: ModelSpec, target: str) -> None:
         job = Job(torch.nn.Linear(2, 2).eval(), (example,), {"x": example}, {}, "random", ())
         with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()):
             for exporter in ("tracer", "dynamo"):
-                _export(job, exporter, target, None, Path(folder, "model.onnx"))
+                _export(job, exporter, "cpu", None, Path(folder, "model.onnx"))
     gc.collect()
     gc.freeze()  # A fork's collector would otherwise copy every page of the parent.
 
 
-def _prepare(spec: ModelSpec, threads: int) -> Job:
+def prepare(spec: ModelSpec, threads: int) -> Job:
     """The model, with no constant weights: they hide faults, and simplifiers fold them away."""
     torch.set_num_threads(threads)
     job = load(spec)
@@ -60,10 +64,20 @@ def _prepare(spec: ModelSpec, threads: int) -> Job:
     return job
 
 
+def gpu_name() -> str:
+    if PROVIDERS["cuda"] not in onnxruntime.get_available_providers():
+        raise Failure("failed", "onnxruntime has no CUDA provider. Install the extra `gpu`")
+    return torch.cuda.get_device_name()
+
+
+def save_outputs(path: Path, outputs: Any) -> None:
+    np.savez(path, *(np.asarray(y) for y in tree_leaves(outputs) if y is not None))
+
+
 def reference(spec: ModelSpec, threads: int, folder: Path) -> dict[str, Any]:
     """Save inputs that no export sees and the eager outputs for them, and count multiply-adds."""
     try:
-        job = _prepare(spec, threads)
+        job = prepare(spec, threads)
         # The same kind of values in other places, so that data frozen into a graph shows.
         for tensor in job.inputs.values():
             tensor.copy_(tensor.flatten().flip(0).view(tensor.shape))
@@ -72,10 +86,10 @@ def reference(spec: ModelSpec, threads: int, folder: Path) -> dict[str, Any]:
         job.model.requires_grad_(False)
         torch.backends.mha.set_fastpath_enabled(False)  # The counter cannot see into fused kernels.
         with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-            outputs = tree_leaves(job.run())
+            outputs = job.run()
     except UsageError as error:
         raise Failure("bad input", str(error)) from error
-    np.savez(folder / "expected.npz", *(np.asarray(y) for y in outputs if y is not None))
+    save_outputs(folder / "expected.npz", outputs)
     return {
         "multiply_adds": counter.get_total_flops() // 2,
         "inputs": {name: list(tensor.shape) for name, tensor in job.inputs.items()},
@@ -83,11 +97,37 @@ def reference(spec: ModelSpec, threads: int, folder: Path) -> dict[str, Any]:
     }
 
 
-def export(
-    spec: ModelSpec, threads: int, exporter: str, target: str | None, opset: int | None, path: Path
-) -> float:
-    """Seconds to export: inside `exportable.patched` for `target`, or stock if that is None."""
-    return _export(_prepare(spec, threads), exporter, target, opset, path)
+def export(spec: ModelSpec, settings: Settings, exporter: str, ours: bool, path: Path) -> float:
+    """Seconds to export. Ours in float16 takes `exportable.export`, which also verifies."""
+    job = prepare(spec, settings.threads)
+    if settings.precision == "float32":
+        return _export(job, exporter, settings.target if ours else None, settings.opset, path)
+    if not ours:
+        return _export(_halved(job, settings.device), exporter, None, settings.opset, path)
+    start = time.perf_counter()
+    exportable.export(
+        job.model,
+        job.args,
+        path,
+        dynamo=exporter == "dynamo",
+        input_names=list(job.inputs),
+        dynamic_axes=job.dynamic_axes or None,
+        opset_version=settings.opset,
+        target=settings.target,
+        precision="float16",
+        io_precision="float16",
+    )
+    return time.perf_counter() - start
+
+
+def _halved(job: Job, device: str) -> Job:
+    inputs = {
+        name: x.to(device, torch.float16 if x.is_floating_point() else x.dtype)
+        for name, x in job.inputs.items()
+    }
+    moved = {id(job.inputs[name]): x for name, x in inputs.items()}
+    args = trees.mapped(lambda x: moved[id(x)], job.args)
+    return dataclasses.replace(job, model=job.model.to(device).half(), args=args, inputs=inputs)
 
 
 def _export(job: Job, exporter: str, target: str | None, opset: int | None, path: Path) -> float:
@@ -136,17 +176,18 @@ def count_nodes(path: Path) -> int:
     return count
 
 
-def verifies(spec: ModelSpec, threads: int, path: Path) -> bool:
-    job = _prepare(spec, threads)
-    return exportable.verify(job.model, path, job.args, dynamic_axes=job.dynamic_axes or None).ok
+def verifies(spec: ModelSpec, settings: Settings, path: Path) -> bool:
+    job = prepare(spec, settings.threads)
+    axes, provider = job.dynamic_axes or None, settings.device
+    return exportable.verify(job.model, path, job.args, dynamic_axes=axes, provider=provider).ok
 
 
-def write_matmul(folder: Path, side: int) -> None:
+def write_matmul(folder: Path, side: int, precision: str) -> None:
     """A graph of one product of square matrices, one of them constant, and its input."""
     matrix = np.random.default_rng(0).standard_normal((side, side), dtype=np.float32)
-    x, y = (
-        onnx.helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, matrix.shape) for n in "xy"
-    )
+    matrix = matrix.astype(precision)
+    kind = onnx.helper.np_dtype_to_tensor_dtype(matrix.dtype)
+    x, y = (onnx.helper.make_tensor_value_info(name, kind, matrix.shape) for name in "xy")
     node = onnx.helper.make_node("MatMul", ["x", "w"], ["y"])
     graph = onnx.helper.make_graph([node], "matmul", [x], [y])
     graph.initializer.append(onnx.numpy_helper.from_array(matrix, "w"))

@@ -11,7 +11,7 @@ from typing import Any
 
 from benchmarks import jobs
 from benchmarks.processes import Failure, forked
-from benchmarks.settings import OURS, Settings, machine
+from benchmarks.settings import OURS, TORCH, Settings, machine
 from exportable.cli.spec import ModelSpec
 from exportable.cli.terminal import UsageError
 
@@ -30,7 +30,17 @@ class Workshop:
 
     def fork(self, name: str, job: Callable[..., Any], *args: Any) -> tuple[Any, int]:
         log = self.folder / f"{name}.log"
-        return forked(functools.partial(job, *args), self.settings.caps, log)
+        fresh = self.settings.device == "cuda"
+        return forked(functools.partial(job, *args), self.settings.caps, log, fresh)
+
+    def machine(self) -> Record:
+        if self.settings.device == "cpu":
+            return machine()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            return machine() | {"gpu": self.fork("gpu", jobs.gpu_name)[0]}
+        except Failure as failure:
+            raise UsageError(f"--device cuda: {failure.detail}") from failure
 
     def reference(self) -> Record:
         if (record := self._cached("reference")) is None:
@@ -47,7 +57,7 @@ class Workshop:
 
     def graphs(self) -> dict[str, Record]:
         """How making each graph went. The `status` of one that exists is "made"."""
-        wanted = self.settings.graphs
+        wanted = [name for name in self.settings.graphs if name not in TORCH]
         names = dict.fromkeys([*(name.partition("+")[0] for name in wanted), *wanted])
         records = {n: r for n in names if n not in OURS and (r := self._cached(n)) is not None}
         fresh = [name for name in names if name not in records]
@@ -62,7 +72,7 @@ class Workshop:
                 records[name]["file_bytes"] = sum(file.stat().st_size for file in files)
                 records[name]["nodes"] = self.fork("nodes", jobs.count_nodes, self.graph(name))[0]
             self._store(name, records[name])
-        return {name: records[name] for name in wanted}
+        return {name: records.get(name) or {"status": "made"} for name in self.settings.graphs}
 
     def _make(self, name: str, records: dict[str, Record]) -> None:
         base, _, tool = name.partition("+")
@@ -77,11 +87,8 @@ class Workshop:
                 seconds += statistics.median(records[base]["export_seconds"])
                 peak = max(peak, records[base]["export_bytes"])
             else:
-                target = settings.target if name in OURS else None
-                how = (name.removeprefix("exportable-"), target, settings.opset)
-                seconds, peak = self.fork(
-                    name, jobs.export, self.spec, settings.threads, *how, path
-                )
+                how = (name.removeprefix("exportable-"), name in OURS)
+                seconds, peak = self.fork(name, jobs.export, self.spec, settings, *how, path)
         except Failure as failure:
             records[name] = {"status": f"export {failure.status}", "detail": failure.detail}
             return
@@ -98,7 +105,8 @@ class Workshop:
     def _key(self) -> str:
         """All that a kept graph, or a kept failure, depends on, apart from the model's source."""
         s = self.settings
-        return repr((self.spec, s.opset, s.threads, s.export_repeats, s.caps, machine()))
+        how = (s.device, s.precision, s.opset, s.threads, s.export_repeats, s.caps)
+        return repr((self.spec, how, machine()))
 
     def _store(self, name: str, record: Record) -> None:
         (self.folder / f"{name}.json").write_text(json.dumps({"key": self._key, "record": record}))

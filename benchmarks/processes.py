@@ -60,10 +60,14 @@ def receive(pipe: Connection, pid: int, caps: Caps) -> Any:
     return answer
 
 
-def forked(job: Callable[[], Any], caps: Caps, log: Path) -> tuple[Any, int]:
-    """The result of `job` in a fork, and how far its memory rose above what it started with."""
+def forked(job: Callable[[], Any], caps: Caps, log: Path, fresh: bool = False) -> tuple[Any, int]:
+    """The result of `job` in a fork, and how far its memory rose above what it started with.
+
+    With `fresh` it runs in a new interpreter instead, as CUDA may not start in a fork.
+    """
     reader, writer = multiprocessing.Pipe(duplex=False)
-    process = multiprocessing.get_context("fork").Process(target=_child, args=(job, writer, log))
+    context: Any = multiprocessing.get_context("spawn" if fresh else "fork")
+    process = context.Process(target=_child, args=(job, writer, log))
     process.start()
     writer.close()
     try:

@@ -1,9 +1,9 @@
-"""One graph in onnxruntime, in a new interpreter that never imports torch."""
+"""Something to time, in a new interpreter."""
 
 import multiprocessing
 import subprocess
 import sys
-import time
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -12,18 +12,18 @@ from benchmarks.processes import Caps, Failure, cause, memory, receive
 
 
 class Runner:
-    """The parent's handle. `ask` calls a method of the `_Server` in the other process."""
+    """The parent's handle. `ask` calls a method of what `server` returns in the other process."""
 
-    def __init__(self, graph: Path, inputs: Path, threads: int, caps: Caps) -> None:
+    def __init__(self, server: Callable[[], Any], caps: Caps) -> None:
         self.caps = caps
         self.pipe, theirs = multiprocessing.Pipe()
-        arguments = [theirs.fileno(), graph.resolve(), inputs.resolve(), threads]
+        search_path = [str(Path(__file__).parents[1]), *sys.path]
+        program = f"import sys; sys.path = {search_path!r}; from {__name__} import serve; serve()"
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "benchmarks.runner", *map(str, arguments)],
-            cwd=Path(__file__).parents[1],
-            pass_fds=[theirs.fileno()],
+            [sys.executable, "-c", program, str(theirs.fileno())], pass_fds=[theirs.fileno()]
         )
         theirs.close()
+        self.pipe.send(server)
 
     def ask(self, method: str, *args: Any) -> Any:
         try:
@@ -41,50 +41,9 @@ class Runner:
         self.pipe.close()
 
 
-class _Server:
-    def __init__(self, graph: str, inputs: str, threads: str) -> None:
-        import numpy
-        import onnxruntime
-
-        self.graph = graph
-        self.options = onnxruntime.SessionOptions()
-        self.options.intra_op_num_threads = int(threads)
-        self.options.log_severity_level = 4
-        # Threads that kept spinning after a run would slow the next graph's turn.
-        self.options.add_session_config_entry("session.force_spinning_stop", "1")
-        self.inputs = dict(numpy.load(inputs))
-        self.session: Any = None
-        self.results: list[Any] = []
-        self.idle = memory("VmRSS")
-
-    def load(self) -> float:
-        import onnxruntime
-
-        self.session = None
-        start = time.perf_counter()
-        self.session = onnxruntime.InferenceSession(
-            self.graph, self.options, ["CPUExecutionProvider"]
-        )
-        return time.perf_counter() - start
-
-    def run(self) -> float:
-        feed = {value.name: self.inputs[value.name] for value in self.session.get_inputs()}
-        self.results = []
-        start = time.perf_counter()
-        self.results = self.session.run(None, feed)
-        return time.perf_counter() - start
-
-    def save_outputs(self, path: str) -> None:
-        import numpy
-
-        numpy.savez(path, *self.results)
-
-    def peak(self) -> int:
-        return memory("VmHWM") - self.idle
-
-
-def _serve(descriptor: str, *arguments: str) -> None:
-    pipe, server = Connection(int(descriptor)), _Server(*arguments)
+def serve() -> None:
+    pipe = Connection(int(sys.argv.pop()))
+    server = pipe.recv()()
     while True:
         try:
             method, args = pipe.recv()
@@ -94,7 +53,3 @@ def _serve(descriptor: str, *arguments: str) -> None:
             pipe.send(getattr(server, method)(*args))
         except Exception as error:
             pipe.send(Failure("failed", cause(error)))
-
-
-if __name__ == "__main__":
-    _serve(*sys.argv[1:])

@@ -17,17 +17,24 @@ from exportable.cli.values import split_commas
 
 EXPORTERS = ("tracer", "dynamo")
 PEERS = tuple(e + tool for tool in ("", "+onnxslim", "+onnxsim") for e in EXPORTERS)
+#: The model in torch itself, as it is and after `torch.compile`.
+TORCH = ("eager", "compile")
 OURS = tuple(f"exportable-{exporter}" for exporter in EXPORTERS)
-_LIBRARIES = ("torch", "torchvision", "monai", "onnxruntime", "onnxscript", "onnxslim", "onnxsim")
+PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+#: Of the largest magnitude in each output.
+TOLERANCES = {"float32": 1e-3, "float16": 0.02}
+_LIBRARIES = "torch torchvision monai onnxruntime onnxruntime-gpu onnxscript onnxslim onnxsim"
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    peers: Annotated[str, typer.Option(help=f"`all`, `none`, or some of {', '.join(PEERS)}.")] = (
-        "all"
-    )
+    device: Annotated[str, typer.Option(help="`cpu` or `cuda`.")] = "cpu"
+    precision: Annotated[str, typer.Option(help="`float32` or `float16`.")] = "float32"
+    peers: Annotated[
+        str, typer.Option(help=f"`all`, `none`, or some of {', '.join(PEERS + TORCH)}.")
+    ] = "all"
     exporters: Annotated[str, typer.Option(help="The exporters for our graphs.")] = "tracer,dynamo"
-    target: Annotated[str, typer.Option(help="The target of our graphs.")] = "cpu"
+    target: Annotated[str, typer.Option(help="That of our graphs. By default, the device.")] = ""
     opset: Annotated[int | None, typer.Option(help="By default, each exporter's own.")] = None
     threads: Annotated[int, typer.Option(min=1, help="For torch and onnxruntime.")] = 1
     repeats: Annotated[int, typer.Option(min=1, help="The fewest timed runs of a graph.")] = 3
@@ -55,13 +62,15 @@ class Settings:
             raise UsageError("the benchmark reads memory from /proc, so it needs Linux")
         if self.reuse_peers and self.work is None:
             raise UsageError("--reuse-peers needs --work")
-        for name in self.graphs:
-            if name not in (*PEERS, *OURS):
-                raise UsageError(f"no graph is named {name!r}.{suggestion(name, PEERS + OURS)}")
+        _require("device", [self.device], list(PROVIDERS))
+        _require("precision", [self.precision], list(TOLERANCES))
+        _require("graph", self.graphs, [*PEERS, *TORCH, *OURS])
+        object.__setattr__(self, "target", self.target or self.device)
 
     @property
     def graphs(self) -> list[str]:
-        peers = {"all": PEERS, "none": ()}.get(self.peers, split_commas([self.peers]))
+        every = PEERS if self.device == "cpu" else PEERS + TORCH
+        peers = {"all": every, "none": ()}.get(self.peers, split_commas([self.peers]))
         return [*peers, *(f"exportable-{name}" for name in split_commas([self.exporters]))]
 
     @property
@@ -69,11 +78,17 @@ class Settings:
         return Caps(self.seconds, self.gigabytes)
 
 
+def _require(kind: str, names: list[str], known: list[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise UsageError(f"no {kind} is named {name!r}.{suggestion(name, known)}")
+
+
 def machine() -> dict[str, Any]:
     """The hardware and the versions that a result depends on."""
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     versions = {"python": platform.python_version()}
-    for name in _LIBRARIES:
+    for name in _LIBRARIES.split():
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[name] = importlib.metadata.version(name)
     return {

@@ -83,6 +83,7 @@ CASES = {
     "hitnet_720": _hitnet("720x1280", **_OURS_ONLY, gigabytes=20),
     "swin_unetr_64": _swin_unetr(64, **_OURS_ONLY),
     "swin_unetr_128": _swin_unetr(128, **_OURS_ONLY, gigabytes=18, resident_gigabytes=18),
+    "sam": Case("SAM's image encoder, ViT-B", "timm:samvit_base_patch16", by_default=False),
     "swin_t": Case("swin_t", "torchvision:swin_t", by_default=False),
     "mvit_v1_b": Case("mvit_v1_b", "torchvision:mvit_v1_b", by_default=False),
 }
@@ -139,7 +140,9 @@ def main(
     render_only: Annotated[bool, typer.Option("--render-only", help="Measure nothing.")] = False,
 ) -> None:
     """Measure each case, saving it as it ends, then write the page from all saved results."""
-    fine = True
+    fine, is_for_page = True, (settings.device, settings.precision) == ("cpu", "float32")
+    if not is_for_page:
+        results /= f"{settings.device}-{settings.precision}"
     for name in [] if render_only else _choose(names or [], hitnet):
         case = CASES[name]
         try:
@@ -153,7 +156,8 @@ def main(
         save(results / f"{name}.json", result)
         print(f"{case.title}\n\n{tables.details(result)}\n", flush=True)
         fine &= tables.all_ours_right(result)
-    render(results, page)
+    if is_for_page:
+        render(results, page)
     raise typer.Exit(0 if fine else 1)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from statistics import median
 from typing import Any
 
-from benchmarks.settings import EXPORTERS, OURS
+from benchmarks.settings import EXPORTERS, OURS, TORCH
 from exportable.cli.terminal import counted
 
 Result = dict[str, Any]
@@ -17,8 +17,8 @@ def title(result: Result) -> str:
 
 
 def right(result: Result, ours: bool) -> dict[str, Result]:
-    """The graphs that count, ours or the peers'."""
-    graphs = result["graphs"].items()
+    """The graphs that count, ours or the stock ones."""
+    graphs = [(name, graph) for name, graph in result["graphs"].items() if name not in TORCH]
     return {n: g for n, g in graphs if g["status"] == "right" and (n in OURS) == ours}
 
 
@@ -90,7 +90,23 @@ def details(result: Result) -> str:
         f"{_table(['Graph', 'Verdict', *(column[0] for column in columns)], rows)}\n\n"
         f"Floor: {_time([floor(result)])}, for {_number(result['multiply_adds'] / 1e9)} G"
         f" multiply-adds at {_number(result['matmul_multiply_adds_per_second'] / 1e9)} G a second."
+        f"{_speedups(result)}"
     )
+
+
+def _speedups(result: Result) -> str:
+    """Our fastest graph against the best stock one, torch itself and the floor."""
+    key, graphs = "latency_seconds", result["graphs"]
+    ours = min((_value(graph, key) for graph in right(result, ours=True).values()), default=None)
+    if ours is None:
+        return ""
+    others = {f"the best stock graph, {p[0]}": p[1] for p in [best_peer(result, key)] if p}
+    others |= {
+        n: _value(graphs[n], key) for n in TORCH if graphs.get(n, {}).get("status") == "right"
+    }
+    others["the floor"] = floor(result)
+    ratios = (f"{_ratio(seconds, ours)} that of {name}" for name, seconds in others.items())
+    return f" The speed of our fastest graph is {'; '.join(ratios)}."
 
 
 def _against_peers(results: Sequence[Result], key: str) -> Iterator[list[str]]:
@@ -147,7 +163,8 @@ def _scaling(results: Sequence[Result]) -> Iterator[list[str]]:
 
 def _hardware(machine: Result) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
-    return f"{machine['cpu']}, {machine['cores']} cores; {versions}"
+    gpu = f"{machine['gpu']}; " if "gpu" in machine else ""
+    return f"{gpu}{machine['cpu']}, {machine['cores']} cores; {versions}"
 
 
 def conditions(results: Sequence[Result]) -> str:
@@ -155,7 +172,9 @@ def conditions(results: Sequence[Result]) -> str:
     groups: dict[str, list[str]] = {}
     for result in results:
         text = (
-            f"onnxruntime's CPU provider, threads: {result['threads']}. exportable's graphs use"
+            f"onnxruntime's {result.get('device', 'cpu').upper()} provider,"
+            f" {result.get('precision', 'float32')}, threads: {result['threads']}."
+            " exportable's graphs use"
             f' `target="{result["target"]}"`. {_hardware(result["machine"])}.'
         )
         groups.setdefault(text, []).append(title(result))

@@ -1,6 +1,7 @@
 """Check each graph of a model, and time the right ones in turn."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,23 +9,27 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import jobs
+from benchmarks.graph_server import GraphServer
 from benchmarks.making import Record, Workshop
 from benchmarks.processes import Failure
 from benchmarks.runner import Runner
+from benchmarks.settings import PROVIDERS, TOLERANCES, TORCH
+from benchmarks.torch_server import TorchServer
+from exportable.cli.terminal import UsageError
 
-TOLERANCE = 1e-3  # Of the largest magnitude in each output.
-_MATMUL_SIDE = 1024
+#: Large enough to keep the device busy.
+_MATMUL_SIDES = {"cpu": 1024, "cuda": 8192}
 _MOST_ROUNDS = 200
 
 
-def agrees(outputs: Path, expected: Path) -> bool:
-    """Whether two .npz files hold the same arrays, within TOLERANCE."""
+def agrees(outputs: Path, expected: Path, tolerance: float) -> bool:
+    """Whether two .npz files hold the same arrays, within `tolerance`."""
     with np.load(outputs) as got, np.load(expected) as wanted:
         if len(got) != len(wanted):
             return False
         for a, b in zip(got.values(), wanted.values(), strict=True):
             a, b = a.astype(np.float64), b.astype(np.float64)
-            limit = TOLERANCE * np.abs(b[np.isfinite(b)]).max(initial=0)
+            limit = tolerance * np.abs(b[np.isfinite(b)]).max(initial=0)
             if a.shape != b.shape or not np.allclose(a, b, rtol=0, atol=limit):
                 return False
     return True
@@ -42,10 +47,14 @@ class Race:
         """Returns the multiply-adds a second of the fastest plain matrix product in this race."""
         folder = self.workshop.folder / "matmul"
         folder.mkdir(exist_ok=True)
-        self.workshop.fork("matmul", jobs.write_matmul, folder, _MATMUL_SIDE)
+        side = _MATMUL_SIDES[self.settings.device]
+        self.workshop.fork("matmul", jobs.write_matmul, folder, side, self.settings.precision)
         matmul = self._runner("matmul", folder)
         try:
-            matmul.ask("load")
+            try:
+                matmul.ask("load")
+            except Failure as failure:
+                raise UsageError(f"no graph can run: {failure.detail}") from failure
             for name in self._having("made"):
                 with self._attempt(name):
                     self._qualify(name)
@@ -60,14 +69,19 @@ class Race:
         finally:
             for runner in (matmul, *self.runners.values()):
                 runner.close()
-        return _MATMUL_SIDE**3 / min(products)
+        return side**3 / min(products)
 
     def _having(self, status: str) -> list[str]:
         return [name for name, record in self.records.items() if record["status"] == status]
 
     def _runner(self, name: str, inputs: Path) -> Runner:
-        graph, settings = self.workshop.graph(name), self.settings
-        return Runner(graph, inputs / "inputs.npz", settings.threads, settings.caps)
+        workshop, settings, inputs = self.workshop, self.settings, inputs / "inputs.npz"
+        if name in TORCH:
+            how = (workshop.spec, settings, inputs, name == "compile")
+            return Runner(functools.partial(TorchServer, *how), settings.caps)
+        where = (settings.threads, settings.device, PROVIDERS[settings.device])
+        server = functools.partial(GraphServer, workshop.graph(name), inputs, *where)
+        return Runner(server, settings.caps)
 
     @contextlib.contextmanager
     def _attempt(self, name: str) -> Iterator[None]:
@@ -94,14 +108,19 @@ class Race:
         for _ in range(self.settings.export_repeats - 1):
             with contextlib.closing(self._runner(name, workshop.folder / "reference")) as runner:
                 record.setdefault("load_seconds", []).append(runner.ask("load"))
-        outputs = (workshop.folder / "outputs.npz").resolve()
-        self._start(name).ask("save_outputs", str(outputs))
-        right = agrees(outputs, workshop.folder / "reference" / "expected.npz")
+        outputs, expected = (
+            workshop.folder / "outputs.npz",
+            workshop.folder / "reference/expected.npz",
+        )
+        self._start(name).ask("save_outputs", outputs)
+        right = agrees(outputs, expected, TOLERANCES[self.settings.precision])
         record["judge"] = "reference"
-        if (
-            self.dynamic or not right
-        ):  # Only `verify` tries other shapes, and tells ties from faults.
-            arguments = workshop.spec, self.settings.threads, workshop.graph(name)
+        if name in TORCH:  # It is the model, so only rounding can make it differ.
+            record |= {} if right else {"detail": "differs from float32 on the CPU"}
+            right = True
+        elif self.dynamic or not right:
+            # Only `verify` tries other shapes, and tells ties from faults.
+            arguments = workshop.spec, self.settings, workshop.graph(name)
             right, _ = workshop.fork(f"{name}.verify", jobs.verifies, *arguments)
             record["judge"] = "verify"
         record["status"] = "right" if right else "wrong"
@@ -115,8 +134,8 @@ class Race:
             with self._attempt(name):
                 runner = self.runners.get(name) or self._start(name)
                 record.setdefault("latency_seconds", []).append(runner.ask("run"))
-                record["inference_bytes"] = max(
-                    runner.ask("peak"), record.get("inference_bytes", 0)
-                )
+                if self.settings.device == "cpu":  # A GPU's memory is not measured.
+                    peak = max(runner.ask("peak"), record.get("inference_bytes", 0))
+                    record["inference_bytes"] = peak
                 spent += record["latency_seconds"][-1]
         return spent

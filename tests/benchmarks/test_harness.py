@@ -6,12 +6,21 @@ import time
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
+import torch
 from typer.testing import CliRunner
 
-from benchmarks import codemod, compare, suite, tables
+from benchmarks import codemod, compare, jobs, suite, tables
+from benchmarks.graph_server import GraphServer
+from benchmarks.making import Workshop
 from benchmarks.processes import Caps, Failure, forked
+from benchmarks.settings import Settings
+from benchmarks.torch_server import TorchServer
+from exportable.cli.spec import ModelSpec
+from exportable.cli.terminal import UsageError
 
+CUDA = "CUDAExecutionProvider"
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
@@ -73,6 +82,56 @@ def test_a_whole_run_then_one_with_a_kept_peer_that_is_wrong(measure, tmp_path):
             second[name]["export_seconds"] == first["graphs"][name]["export_seconds"]
         ) == is_kept
         assert (len(second[name]["latency_seconds"]), len(second[name]["load_seconds"])) == (2, 3)
+
+
+@pytest.mark.slow
+def test_the_mode_for_a_gpu_on_the_cpu_provider(measure, tmp_path):
+    found = measure("--precision=float16", "--peers=tracer,eager,compile", "--exporters=tracer")
+    assert list(found["graphs"]) == ["tracer", "eager", "compile", "exportable-tracer"]
+    for name, graph in found["graphs"].items():
+        assert (graph["status"], len(graph["latency_seconds"])) == ("right", 2), name
+        assert graph["judge"] == "reference" and "detail" not in graph
+    for name in ("tracer", "exportable-tracer", "matmul"):
+        graph = onnx.load(tmp_path / "Conv2d" / name / "model.onnx").graph
+        types = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
+        assert types == {onnx.TensorProto.FLOAT16}, name
+    assert "CPU provider, float16" in tables.conditions([found])
+
+
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+def test_torch_itself_runs_on_the_saved_inputs_under_autocast(tmp_path, precision):
+    spec = ModelSpec("torch.nn:Linear", arguments=["3", "4"], inputs=["2x3"])
+    threads, x = torch.get_num_threads(), torch.arange(6.0).reshape(2, 3)
+    job = jobs.prepare(spec, threads)
+    np.savez(tmp_path / "inputs.npz", **dict.fromkeys(job.inputs, x.numpy()))
+    settings = Settings(precision=precision, threads=threads)
+    server = TorchServer(spec, settings, tmp_path / "inputs.npz", compiled=False)
+    with torch.backends.cudnn.flags():
+        server.load()
+    server.save_outputs(tmp_path / "outputs.npz")
+    (y,) = np.load(tmp_path / "outputs.npz").values()
+    assert y.dtype == precision
+    np.testing.assert_allclose(y, job.model(x).detach(), atol=0.01)
+
+
+@pytest.mark.skipif(CUDA in onnxruntime.get_available_providers(), reason="has the provider")
+def test_the_cpu_never_stands_in_for_a_gpu(tmp_path):
+    jobs.write_matmul(tmp_path, 4, "float32")
+    server = GraphServer(tmp_path / "model.onnx", tmp_path / "inputs.npz", 1, "cpu", CUDA)
+    with pytest.raises(RuntimeError, match="did not start"), pytest.warns(UserWarning):
+        server.load()
+    settings = Settings(device="cuda")
+    assert settings.target == "cuda" and {"eager", "compile"} < set(settings.graphs)
+    with pytest.raises(UsageError, match="has no CUDA provider"):
+        Workshop(ModelSpec("torch.nn:ReLU"), settings, tmp_path, print).machine()
+
+
+def test_torch_itself_is_not_taken_for_a_stock_graph():
+    found = result("net", 1e9, dynamo=[3], eager=[2], compile="run failed", exportable_tracer=[1])
+    assert tables.details(found).endswith(
+        "is 3.00x that of the best stock graph, dynamo; 2.00x that of eager;"
+        " 0.10x that of the floor."
+    )
 
 
 def result(name, multiply_adds, **latencies):
