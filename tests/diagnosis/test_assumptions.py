@@ -66,7 +66,7 @@ def harmless(x):
     if y.shape[1] > 8 or x.shape[2] < 0:
         y = y + 1
     if x.shape[3] > 200:
-        y = y.contiguous()
+        y = y.clone()
     return y
 
 
