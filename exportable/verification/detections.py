@@ -85,6 +85,10 @@ class Rows:
     def admit(self, other: Arrays) -> None:
         kept = self.group.pair(self.expected, other, self._drift * self.tolerance)
         found = self.group.pair(self.got, other, self._drift * self.tolerance)
+        # A row that is one of the graph's own has not merely drifted from one of the model's.
+        theirs = self.group.pair(self.got, other, self.tolerance)[self.extra]
+        ours = self.group.pair(self.expected, other, self.tolerance)
+        kept[np.isin(kept, theirs) & ~np.isin(kept, ours)] = -1
         self.unstable |= kept < 0
         rows = max(len(kept), len(self.group.scores_in(other)))
         self._most_changed = max(self._most_changed, rows - int((kept >= 0).sum()))

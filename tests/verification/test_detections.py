@@ -1,10 +1,12 @@
 """Detections may change order, and even come and go, only through near-ties."""
 
+import numpy as np
 import pytest
 import torch
 from torchvision.ops import nms
 
 import exportable
+from exportable.verification.detections import DRIFT, Detections, Rows
 from exportable.verification.judge import Judge
 from support import Apply
 
@@ -119,3 +121,15 @@ def test_an_example_with_no_detections_proves_little(stock, codes, layout):
     report = exportable.verify(model, stock(model, candidates()), candidates())
     assert report.ok and codes(report) == {"no-detections"}
     assert "proves little: the model detects nothing" in str(report)
+
+
+@pytest.mark.parametrize(("nudged", "is_excused"), [(0.3, True), (0.6, False), (0.4, False)])
+def test_a_tied_neighbour_is_excused_if_a_nudged_model_picks_it_too(nudged, is_excused):
+    """In a wide image one pixel high, neighbours differ by less than a nudged box may drift."""
+
+    def found(top):
+        return [np.array([[70, 0, 80, 0.3], [1, top, 12, top + 0.4]]), np.array([0.94, 0.91])]
+
+    rows = Rows(Detections([0, 1], 0, 1), found(0.4), found(0.3), 1e-3, DRIFT)
+    rows.admit(found(nudged))
+    assert (rows.fault() is None) == is_excused

@@ -81,7 +81,7 @@ SUBJECTS = {
     "ssdlite": _detector("ssdlite320_mobilenet_v3_large", **_BARE, **_ONE_STAGE),
     "r2plus1d_18": Subject(_named("r2plus1d_18"), _CLIP, {"frames": 4, "height": 24, "width": 32}),
     "s3d": Subject(
-        _named("s3d"), {"x": ("batch", 3, "frames", "height", 200)}, {"frames": 14, "height": 200}
+        _named("s3d"), {"x": ("batch", 3, "frames", "height", 224)}, {"frames": 14, "height": 224}
     ),
     "mvit": Subject(_mvit, _CLIP, {"frames": 4, "height": 32, "width": 32}),
     "swin3d": Subject(
