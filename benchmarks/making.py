@@ -11,7 +11,7 @@ from typing import Any
 
 from benchmarks import jobs
 from benchmarks.processes import Failure, forked
-from benchmarks.settings import OURS, TORCH, Settings, machine
+from benchmarks.settings import EARLIER, OURS, TORCH, Settings, machine
 from exportable.cli.spec import ModelSpec
 from exportable.cli.terminal import UsageError
 
@@ -26,6 +26,8 @@ class Workshop:
     say: Callable[[str], None]
 
     def graph(self, name: str) -> Path:
+        if name == EARLIER and self.settings.earlier:
+            return self.settings.earlier / self.folder.name / OURS[0] / "model.onnx"
         return self.folder / name / "model.onnx"
 
     def fork(self, name: str, job: Callable[..., Any], *args: Any) -> tuple[Any, int]:
@@ -57,7 +59,7 @@ class Workshop:
 
     def graphs(self) -> dict[str, Record]:
         """How making each graph went. The `status` of one that exists is "made"."""
-        wanted = [name for name in self.settings.graphs if name not in TORCH]
+        wanted = [name for name in self.settings.graphs if name not in (*TORCH, EARLIER)]
         names = dict.fromkeys([*(name.partition("+")[0] for name in wanted), *wanted])
         records = {n: r for n in names if n not in OURS and (r := self._cached(n)) is not None}
         fresh = [name for name in names if name not in records]

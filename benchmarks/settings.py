@@ -19,6 +19,8 @@ EXPORTERS = ("tracer", "dynamo")
 PEERS = tuple(e + tool for tool in ("", "+onnxslim", "+onnxsim") for e in EXPORTERS)
 #: The model in torch itself, as it is and after `torch.compile`.
 TORCH = ("eager", "compile")
+#: Our graph from another version of exportable.
+EARLIER = "earlier"
 OURS = tuple(f"exportable-{exporter}" for exporter in EXPORTERS)
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 #: Of the largest magnitude in each output.
@@ -53,6 +55,12 @@ class Settings:
     work: Annotated[
         Path | None, typer.Option(help="A folder in which graphs and logs are kept.")
     ] = None
+    earlier: Annotated[
+        Path | None,
+        typer.Option(
+            help="The `--work` of another version. Its graph from the tracer is timed too."
+        ),
+    ] = None
     reuse_peers: Annotated[
         bool, typer.Option(help="Take the peers' graphs from `--work`. All are timed again.")
     ] = False
@@ -64,14 +72,15 @@ class Settings:
             raise UsageError("--reuse-peers needs --work")
         _require("device", [self.device], list(PROVIDERS))
         _require("precision", [self.precision], list(TOLERANCES))
-        _require("graph", self.graphs, [*PEERS, *TORCH, *OURS])
+        _require("graph", self.graphs, [*PEERS, *TORCH, *OURS, *[EARLIER] * bool(self.earlier)])
         object.__setattr__(self, "target", self.target or self.device)
 
     @property
     def graphs(self) -> list[str]:
         every = PEERS if self.device == "cpu" else PEERS + TORCH
         peers = {"all": every, "none": ()}.get(self.peers, split_commas([self.peers]))
-        return [*peers, *(f"exportable-{name}" for name in split_commas([self.exporters]))]
+        ours = (f"exportable-{name}" for name in split_commas([self.exporters]))
+        return [*peers, *[EARLIER] * bool(self.earlier), *ours]
 
     @property
     def caps(self) -> Caps:

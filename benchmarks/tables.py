@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from statistics import median
 from typing import Any
 
-from benchmarks.settings import EXPORTERS, OURS, TORCH
+from benchmarks.settings import EARLIER, EXPORTERS, OURS, PEERS, TORCH
 from exportable.cli.terminal import counted
 
 Result = dict[str, Any]
@@ -18,8 +18,8 @@ def title(result: Result) -> str:
 
 def right(result: Result, ours: bool) -> dict[str, Result]:
     """The graphs that count, ours or the stock ones."""
-    graphs = [(name, graph) for name, graph in result["graphs"].items() if name not in TORCH]
-    return {n: g for n, g in graphs if g["status"] == "right" and (n in OURS) == ours}
+    graphs, names = result["graphs"].items(), OURS if ours else PEERS
+    return {name: graph for name, graph in graphs if graph["status"] == "right" and name in names}
 
 
 def all_ours_right(result: Result) -> bool:
@@ -27,7 +27,7 @@ def all_ours_right(result: Result) -> bool:
 
 
 def with_peers(results: Iterable[Result]) -> list[Result]:
-    return [result for result in results if set(result["graphs"]) - set(OURS)]
+    return [result for result in results if set(result["graphs"]) & set(PEERS)]
 
 
 def floor(result: Result) -> float:
@@ -102,7 +102,9 @@ def _speedups(result: Result) -> str:
         return ""
     others = {f"the best stock graph, {p[0]}": p[1] for p in [best_peer(result, key)] if p}
     others |= {
-        n: _value(graphs[n], key) for n in TORCH if graphs.get(n, {}).get("status") == "right"
+        n: _value(graphs[n], key)
+        for n in (*TORCH, EARLIER)
+        if graphs.get(n, {}).get("status") == "right"
     }
     others["the floor"] = floor(result)
     ratios = (f"{_ratio(seconds, ours)} that of {name}" for name, seconds in others.items())

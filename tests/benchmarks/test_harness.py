@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -74,7 +75,9 @@ def test_a_whole_run_then_one_with_a_kept_peer_that_is_wrong(measure, tmp_path):
     weights.raw_data = (np.frombuffer(weights.raw_data, np.float32) * 2).tobytes()
     onnx.save(model, path)
     options = "--reuse-peers --peers tracer,dynamo --exporters tracer --resident-gigabytes 0"
-    second = measure(*options.split())["graphs"]
+    shutil.copytree(tmp_path / "Conv2d", tmp_path / "before/Conv2d")
+    second = measure(*options.split(), "--earlier", tmp_path / "before")["graphs"]
+    assert second["earlier"]["status"] == "right" and second["earlier"]["latency_seconds"]
     assert second["tracer"]["status"] == "wrong"
     assert "latency_seconds" not in second["tracer"]
     for name, is_kept in (("dynamo", True), ("exportable-tracer", False)):
