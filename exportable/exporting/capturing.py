@@ -25,7 +25,7 @@ from exportable.engine.applied import Ledger
 from exportable.engine.routing import assigned, original, replaced
 from exportable.engine.session import Options, Session
 from exportable.exporting.fixed_outputs import state_sizes
-from exportable.passes import reading
+from exportable.passes import reading, volumes
 from exportable.passes.optimiser import optimise
 from exportable.torch_internals import tracers_graph_builder
 
@@ -80,7 +80,7 @@ class Capture:
             result = original(stock_export())(model, args, path and str(path), **keywords)
             if path is not None and not self._dynamo:
                 graph = reading.read(path)
-                if self._run_passes(graph):
+                if self._run_passes(graph) | self._run_last_pass(graph):
                     ir.save(graph, path, format="protobuf")
         return result
 
@@ -95,11 +95,20 @@ class Capture:
         state_sizes(graph, self._given)
         return self.passes_ran
 
+    def _run_last_pass(self, graph: ir.Model) -> bool:
+        """It follows dynamo's optimiser, which would take long over its many nodes."""
+        is_asked_for = volumes.PATCH in self.session.ledger.applied.patches
+        if not (is_asked_for and self.session.options.passes):
+            return False
+        self.passes_ran = True
+        return volumes.in_slabs(graph)
+
     def _finish_program(self, program: Any) -> None:
         self.watch.look_at(program.exported_program.graph)
         self._run_passes(program.model)
         if self._spelling.keywords.get("optimize", True):
             optimise(program.model)
+        self._run_last_pass(program.model)
 
     def _build_graph(self, *args: Any, **kwargs: Any) -> Any:
         result = original(tracers_graph_builder())(*args, **kwargs)

@@ -31,10 +31,20 @@ def conv3d(
     """onnxruntime's CPU provider has blocked kernels for 2-D convolutions, but not for 3-D ones.
 
     Only for `target="cpu"`, and only for float32 layers where the 2-D form is expected to be
-    faster. Most take Winograd's algorithm along the depth, with under half the multiplications.
+    faster. A layer with groups is rewritten here. The others are left to a graph pass, which runs
+    if this patch did and the opset is 13 or later. It computes a slab of frames at a time, with the
+    norms, activations and resizing between the layers.
+
+    Most layers take Winograd's algorithm along the depth, with under half the multiplications.
     Its rounding error follows the largest values within eight frames, and a NaN or an infinity in
     the input can reach that many frames of the output.
     """
+    # The blocked kernels take only float32 weights that are constants of the graph.
+    is_constant = isinstance(weight, torch.nn.Parameter)
+    if not is_constant or not input.dtype == weight.dtype == torch.float32:
+        return NotImplemented
+    if fixed(groups) == 1:
+        return F.conv3d(input, weight, bias, stride, padding, dilation, groups)
     y = fastest_conv3d(input, weight, bias, stride, padding, dilation, groups)
     return NotImplemented if y is None else y
 
@@ -43,9 +53,11 @@ def conv3d(
 def prelu(input: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     """onnxruntime's CPU provider runs PRelu one value at a time, slower than four vector passes.
 
-    Only for `target="cpu"`, and only for float32 volumes, as in MONAI's UNet.
+    Only for `target="cpu"`, and only for float32 volumes with a slope for each channel.
     """
-    if input.dim() != 5 or weight.dim() > 1 or not input.dtype == weight.dtype == torch.float32:
+    if input.dim() != 5 or weight.dim() != 1 or not input.dtype == weight.dtype == torch.float32:
+        return NotImplemented
+    if fixed(weight.shape[0]) == 1:  # the pass of `operators.conv3d` makes it a LeakyRelu
         return NotImplemented
     return input.clamp(max=0) * weight.reshape(-1, 1, 1, 1) + input.relu()
 

@@ -1,4 +1,4 @@
-"""Choose the form of a 3-D convolution that onnxruntime's CPU provider runs fastest."""
+"""Choose the form of a 3-D convolution with groups that onnxruntime's CPU provider runs fastest."""
 
 import math
 from collections.abc import Sequence
@@ -7,27 +7,16 @@ from typing import Any
 import torch
 
 from exportable.capture.onnx_nodes import if_fixed
-from exportable.capture.sizes import Size, ceil_div, fixed, is_static, shape_of
-from exportable.ops.conv3d.convolutions import (
-    Axis,
-    Conv3d,
-    conv3d_by_frames,
-    conv3d_stacked,
-    folded_channels,
-)
-from exportable.ops.conv3d.winograd import POINTS, conv3d_winograd
+from exportable.capture.sizes import ceil_div, fixed, is_static, shape_of
+from exportable.ops.conv3d.convolutions import Axis, Conv3d, conv3d_by_frames, conv3d_stacked
 
 # Costs in multiply-adds of a blocked kernel, fitted to single layers on a core with AVX-512.
 _VECTOR = 16  # channels in a block
-_UNBLOCKED = 1.6  # a multiply-add when the input has less than one block of channels
 _MATMUL = 1.16  # a multiply-add in the 3-D kernel's matrix product
 _UNFOLD = 18  # the 3-D kernel's copy of an input value, made for each weight that reads it
 _UNFOLD_STRIDED = 26  # the same, when the values are not neighbours
 _COPY = 12  # moving a value in a Pad, Gather, Slice, Transpose or reorder
 _WORTHWHILE = 0.93  # of the cost of the 3-D kernel
-_MOST_FOLDED = 96  # channels: past this, folding frames into channels takes too much memory
-_MOST_PAIRS = 2**17  # of channels: past this, Winograd's larger weights take too much memory
-_POINT = Axis(1, 1, 1, 0, 0)
 
 
 def fastest_conv3d(
@@ -40,9 +29,6 @@ def fastest_conv3d(
     groups: int,
 ) -> torch.Tensor | None:
     """`F.conv3d` from 2-D convolutions, or None if it is best left as it is."""
-    # The blocked kernels take only float32 weights that are constants of the graph.
-    if not isinstance(weight, torch.nn.Parameter) or not x.dtype == weight.dtype == torch.float32:
-        return None
     conv = _describe(weight, stride, padding, dilation, groups)
     if conv is None or x.dim() not in (4, 5):
         return None
@@ -98,18 +84,10 @@ def _fastest(
     x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, conv: Conv3d
 ) -> torch.Tensor | None:
     budget = _WORTHWHILE * _plain_cost(conv)
-    block = min(_blocks(conv), key=lambda block: _frames_cost(conv, block))
-    depth = fixed(x.shape[2])
-    points = min(POINTS, key=lambda points: _winograd_cost(conv, points, depth))
-    winograd_cost = _winograd_cost(conv, points, depth)
-    frames_cost = min(_frames_cost(conv, block), winograd_cost)
+    frames_cost = _frames_cost(conv)
 
     def by_frames() -> torch.Tensor | None:
-        if frames_cost >= budget:
-            return None
-        if frames_cost == winograd_cost:
-            return conv3d_winograd(x, weight, bias, conv, points)
-        return conv3d_by_frames(x, weight, bias, conv, block)
+        return conv3d_by_frames(x, weight, bias, conv) if frames_cost < budget else None
 
     height = shape_of(x)[3]
     if isinstance(height, torch.SymInt):
@@ -125,12 +103,6 @@ def _fastest(
     return if_fixed([height], conv3d_stacked(x, weight, bias, conv), general)
 
 
-def _blocks(conv: Conv3d) -> list[int]:
-    """The values of `block` that `conv3d_by_frames` may take."""
-    most = _VECTOR // 2 if conv.groups == conv.depth.dilation == 1 else int(not _depthwise(conv))
-    return [0, *(n for n in range(1, most + 1) if folded_channels(conv, n) <= _MOST_FOLDED)]
-
-
 # Each cost is for one output position, with all its channels.
 def _plain_cost(conv: Conv3d) -> float:
     axes = (conv.depth, conv.height, conv.width)
@@ -140,59 +112,27 @@ def _plain_cost(conv: Conv3d) -> float:
     return reads * (unfold + _MATMUL * conv.outputs / conv.groups)
 
 
-def _frames_cost(conv: Conv3d, block: int) -> float:
-    along, frames = conv.depth, max(block, 1)
-    span = along.kernel + (frames - 1) * along.stride
-    if block:
-        arithmetic = _conv2d_cost(conv, folded_channels(conv, block), block * conv.outputs) / block
-    else:
-        arithmetic = span * _conv2d_cost(conv, conv.inputs, conv.outputs)
-    read = conv.inputs * conv.height.stride * conv.width.stride
-    return arithmetic + _COPY * (read * (along.stride + 2 * span / frames) + 3 * conv.outputs)
-
-
-def _winograd_cost(conv: Conv3d, points: int, depth: Size) -> float:
-    along = conv.depth
-    step = points - along.reach
-    simple = conv.groups == along.stride == along.dilation == 1
-    if not simple or not 1 < step < points or conv.inputs * conv.outputs > _MOST_PAIRS:
-        return math.inf
-    frames = along.output(depth) if is_static(depth) else step
-    grouped = Conv3d(
-        points * conv.inputs, points * conv.outputs, points, _POINT, conv.height, conv.width
-    )
-    arithmetic = _conv2d_cost(grouped, grouped.inputs, grouped.outputs)
-    read = conv.inputs * conv.height.stride * conv.width.stride
-    copies = 5 * _COPY * points * (read + conv.outputs)
-    return (min(arithmetic, _plain_cost(grouped)) + copies) * ceil_div(frames, step) / frames
+def _frames_cost(conv: Conv3d) -> float:
+    along, read = conv.depth, conv.inputs * conv.height.stride * conv.width.stride
+    copies = read * (along.stride + 2 * along.kernel) + 3 * conv.outputs
+    return along.kernel * _conv2d_cost(conv) + _COPY * copies
 
 
 def _stacked_cost(conv: Conv3d, height: int) -> float:
     pitch = conv.pitch(height)
     if pitch is None:
         return math.inf
-    arithmetic = conv.depth.kernel * _conv2d_cost(conv, conv.inputs, conv.outputs)
+    arithmetic = conv.depth.kernel * _conv2d_cost(conv)
     read = conv.inputs * conv.height.stride * conv.width.stride
     rows = pitch / conv.height.stride / conv.height.output(height)
     return rows * (arithmetic + _COPY * 2 * (read + conv.outputs))
 
 
-def _conv2d_cost(conv: Conv3d, inputs: int, outputs: int) -> float:
-    """Of a 2-D convolution with these channels. Infinite if no blocked kernel would take it."""
+def _conv2d_cost(conv: Conv3d) -> float:
+    """Of one 2-D convolution. Infinite if no blocked kernel would take it."""
     taps = conv.height.kernel * conv.width.kernel
-    if _depthwise(conv):
-        return taps * _whole_vectors(outputs) * 2 if outputs % 4 == 0 else math.inf
-    if conv.groups > 1:
-        aligned = all(n % (conv.groups * _VECTOR) == 0 for n in (inputs, outputs))
-        return taps * inputs * outputs / conv.groups if aligned else math.inf
-    if inputs < _VECTOR:
-        return taps * inputs * _whole_vectors(outputs) * _UNBLOCKED
-    return taps * _whole_vectors(inputs) * _whole_vectors(outputs) if inputs % 4 == 0 else math.inf
-
-
-def _depthwise(conv: Conv3d) -> bool:
-    return 1 < conv.groups == conv.inputs == conv.outputs
-
-
-def _whole_vectors(channels: int) -> int:
-    return ceil_div(channels, _VECTOR) * _VECTOR
+    if conv.groups == conv.inputs == conv.outputs:
+        whole_vectors = ceil_div(conv.outputs, _VECTOR) * _VECTOR
+        return taps * whole_vectors * 2 if conv.outputs % 4 == 0 else math.inf
+    aligned = all(n % (conv.groups * _VECTOR) == 0 for n in (conv.inputs, conv.outputs))
+    return taps * conv.inputs * conv.outputs / conv.groups if aligned else math.inf

@@ -1,4 +1,4 @@
-"""3-D convolutions as sums of 2-D ones.
+"""3-D convolutions with groups, as sums of 2-D ones.
 
 onnxruntime's CPU provider has blocked kernels for 2-D convolutions only. A 3-D one copies its input
 once for each weight of the kernel and then multiplies matrices.
@@ -8,12 +8,11 @@ import dataclasses
 import functools
 import operator
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 
 from exportable.capture.onnx_nodes import Attribute, onnx_node
-from exportable.capture.plain_nodes import constant, zero_padded
+from exportable.capture.plain_nodes import zero_padded
 from exportable.capture.sizes import Size, ceil_div, fixed, is_static, shape_of
 
 
@@ -112,52 +111,28 @@ def conv3d_stacked(
 
 
 def conv3d_by_frames(
-    x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, conv: Conv3d, block: int
+    x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, conv: Conv3d
 ) -> torch.Tensor:
     """`conv`, with the depth in the batch. Any size may vary.
 
-    With `block == 0`, each step of the kernel through the depth is one 2-D convolution. Otherwise
-    the frames that `block` neighbouring output frames read become the channels of a single one,
-    which fills the kernels' vectors when there are few channels. A `block` above 1 needs one group
-    and no dilation in depth.
+    Each step of the kernel through the depth is one 2-D convolution.
     """
     _, _, depth, height, width = shape_of(x)
     along = conv.depth
     out_depth = along.output(depth)
     size = (conv.height.output(height), conv.width.output(width))
-    spare = max(block - 1, 0) * along.stride
-    planes, padded_depth = padded_planes(x, along.before, along.after + spare)
-
-    # For each 2-D convolution: its weights, and the plane that each of its channels reads first.
-    steps = np.arange(0, along.reach + spare + 1, along.dilation)
-    if block:
-        channels, steps = np.repeat(np.arange(conv.inputs), len(steps)), np.tile(steps, conv.inputs)
-        filler = folded_channels(conv, block) - len(steps)
-        taps = zero_padded(_folded(weight, conv, block), 1, 0, filler)
-        passes = [(taps, np.pad(channels, (0, filler)), np.pad(steps, (0, filler)))]
-        if bias is not None and block > 1:
-            bias = torch.stack([bias] * block, 1).reshape(-1)
-    else:
-        channels = np.arange(conv.inputs)
-        passes = [(weight.select(2, i), channels, steps[i : i + 1]) for i in range(along.kernel)]
-
-    block = max(block, 1)
-    blocks = ceil_div(out_depth, block)
-    starts = torch.arange(blocks, device=x.device)[:, None] * (block * along.stride)
+    planes, padded_depth = padded_planes(x, along.before, along.after)
+    starts = torch.arange(out_depth, device=x.device)[:, None] * along.stride
+    starts = starts + torch.arange(conv.inputs, device=x.device) * padded_depth
     parts = []
-    for taps, channels, steps in passes:
-        channel, step = (constant(n, torch.int64, x.device) for n in (channels, steps))
-        frames = planes.index_select(1, (starts + (channel * padded_depth + step)).reshape(-1))
-        frames = frames.reshape(-1, len(channels), height, width)
-        parts.append(conv2d(frames, taps, bias, conv.groups, conv.height, conv.width, size))
-        bias = None
+    for step in range(along.kernel):
+        frames = planes.index_select(1, (starts + step * along.dilation).reshape(-1))
+        frames = frames.reshape(-1, conv.inputs, height, width)
+        taps, first = weight.select(2, step), bias if step == 0 else None
+        parts.append(conv2d(frames, taps, first, conv.groups, conv.height, conv.width, size))
     y = functools.reduce(operator.add, parts)
-
-    y = y.reshape(-1, blocks, conv.outputs, block * size[0] * size[1]).transpose(1, 2)
-    y = y.reshape(-1, conv.outputs, blocks * block, *size)
-    if block > 1 and not (is_static(out_depth) and out_depth % block == 0):
-        y = y.narrow(2, 0, out_depth)
-    return in_layout_of(x, y)
+    y = y.reshape(-1, out_depth, conv.outputs, size[0] * size[1]).transpose(1, 2)
+    return in_layout_of(x, y.reshape(-1, conv.outputs, out_depth, *size))
 
 
 def padded_planes(x: torch.Tensor, before: int, after: int) -> tuple[torch.Tensor, Size]:
@@ -173,22 +148,6 @@ def in_layout_of(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     if is_channels_last(x):
         return y.permute(0, 2, 3, 4, 1).contiguous().permute(0, 4, 1, 2, 3)
     return y.contiguous()
-
-
-def folded_channels(conv: Conv3d, block: int) -> int:
-    """The input channels of `conv3d_by_frames`' 2-D convolution, for a `block` above 0."""
-    channels = conv.inputs * (conv.depth.kernel + (block - 1) * conv.depth.stride)
-    # Past one vector, the blocked kernels take only multiples of four.
-    return ceil_div(channels, 4) * 4 if conv.groups == 1 and channels > 16 else channels
-
-
-def _folded(weight: torch.Tensor, conv: Conv3d, block: int) -> torch.Tensor:
-    """The 2-D weights that take `(channel, input frame)` to `(channel, output frame)`."""
-    if block > 1:
-        spare = (block - 1) * conv.depth.stride
-        shifts = range(0, spare + 1, conv.depth.stride)
-        weight = torch.stack([zero_padded(weight, 2, n, spare - n) for n in shifts], 1)
-    return weight.reshape(conv.outputs * block, -1, conv.height.kernel, conv.width.kernel)
 
 
 def conv2d(

@@ -6,9 +6,8 @@ import torch.nn.functional as F
 from torch import nn
 
 import exportable
-from exportable.ops.conv3d import winograd
 from exportable.ops.conv3d.convolutions import Axis, Conv3d, conv3d_by_frames, conv3d_stacked
-from support import BATCH, VOLUME, assert_exports, export, randomized
+from support import BATCH, VOLUME, assert_exports, randomized
 
 EXAMPLE = (2, 16, 6, 16, 7)
 
@@ -36,49 +35,31 @@ def random_layer(rng):
     return (x, weight, bias, conv), F.conv3d(padded, weight, bias, strides, 0, dilations, groups)
 
 
-def test_every_form_equals_torch(monkeypatch):
-    monkeypatch.setattr(winograd, "_SLAB_VALUES", 200)
-    rng, stacked, tiled = random.Random(0), 0, 0
+def test_every_form_equals_torch():
+    rng, stacked = random.Random(0), 0
     for _ in range(400):
         layer, expected = random_layer(rng)
         x, conv = layer[0], layer[3]
-        blocks = [0, 1, 2, 5] if conv.groups == conv.depth.dilation == 1 else [0, 1]
-        results = [conv3d_by_frames(*layer, block) for block in blocks]
+        results = [conv3d_by_frames(*layer)]
         if conv.pitch(x.shape[3]):
             stacked += 1
             results.append(conv3d_stacked(*layer))
-        if conv.groups == conv.depth.stride == conv.depth.dilation == 1:
-            tiled += 1
-            results += [winograd.conv3d_winograd(*layer, points) for points in winograd.POINTS]
         for result in results:
             torch.testing.assert_close(result, expected, rtol=1e-4, atol=1e-4)
-    assert stacked > 50 and tiled > 50
-
-
-def test_slabs_with_any_batch_keep_the_rounding_error_small(exporter, monkeypatch):
-    monkeypatch.setattr(winograd, "_SLAB_VALUES", 2**14)
-    layer, shape = nn.Conv3d(32, 32, 3, padding=1), (32, 23, 8, 8)
-    opset = 11 if exporter == "tracer" else None
-    others = [(1, *shape), torch.rand(3, *shape) + 100]
-    graph = assert_exports(
-        layer, (2, *shape), exporter, BATCH, others, 2e-5, target="cpu", opset=opset
-    )
-    groups = [a.i for node in graph.proto.graph.node for a in node.attribute if a.name == "group"]
-    assert groups == [8] * (4 if exporter == "dynamo" else 1)
+    assert stacked > 50
 
 
 class Layers(nn.Module):
-    """Layers that are all worth rewriting, in each of the forms."""
+    """Layers with groups that are all worth rewriting, in each of the forms."""
 
     def __init__(self):
         super().__init__()
         self.layers = nn.ModuleList(
             [
-                nn.Conv3d(16, 16, 3, padding=1),
-                nn.Conv3d(16, 16, 3, stride=2, padding=1, bias=False),
-                nn.Conv3d(16, 16, (2, 4, 3), padding="same", dilation=(1, 1, 2)),
-                nn.Conv3d(16, 16, (3, 3, 3), padding=1, padding_mode="replicate"),
-                nn.Conv3d(16, 2, 3, padding=1),
+                nn.Conv3d(16, 16, 3, padding=1, groups=16),
+                nn.Conv3d(16, 16, 3, stride=2, padding=1, bias=False, groups=16),
+                nn.Conv3d(16, 16, (2, 4, 3), padding="same", dilation=(1, 1, 2), groups=16),
+                nn.Conv3d(16, 16, 3, padding=1, padding_mode="replicate", groups=16),
             ]
         )
         self.depthwise = nn.Conv3d(16, 16, 3, stride=(1, 2, 2), padding=1, groups=16)
@@ -112,15 +93,6 @@ def test_exports_with_2d_convolutions_only(dynamic, others, exporter):
     assert dynamic or "Shape" not in graph.ops
 
 
-@pytest.mark.parametrize("dynamic", [None, BATCH], ids=["static", "batch"])
-def test_weights_are_stored_once(dynamic, exporter):
-    model = nn.Sequential(nn.Conv3d(32, 32, 3, padding=1), nn.Conv3d(32, 16, 3, 2, 1)).eval()
-    graph = export(model, (2, 32, 4, 24, 4), exporter, dynamic, target="cpu")
-    assert "operators.conv3d" in graph.applied.patches
-    stored = sum(len(tensor.raw_data) for tensor in graph.proto.graph.initializer)
-    assert stored < 1.05 * sum(parameter.nbytes for parameter in model.parameters())
-
-
 def test_opset_11_and_no_batch_axis():
     graph = assert_exports(Layers().layers[0], EXAMPLE[1:], "tracer", opset=11, target="cpu")
     assert "operators.conv3d" in graph.applied.patches
@@ -132,10 +104,9 @@ def test_opset_11_and_no_batch_axis():
         (nn.Conv3d(16, 16, 3, padding=1), "onnxruntime"),
         (nn.Conv3d(16, 16, 3, padding=1), "tensorrt"),
         (nn.Conv3d(16, 16, 3, padding=1).double(), "cpu"),
-        (nn.Conv3d(16, 16, 1), "cpu"),
         (nn.Conv3d(16, 16, 3, groups=2), "cpu"),
     ],
-    ids=["default", "gpu", "float64", "pointwise", "narrow groups"],
+    ids=["default", "gpu", "float64", "narrow groups"],
 )
 def test_declines(layer, target):
     with exportable.patched(layer.eval(), target=target) as applied:
@@ -147,14 +118,13 @@ def test_declines(layer, target):
     ("shape", "message"), [((1, 32, 4, 4, 4), "16 channels"), ((1, 16, 2, 4, 4), "Kernel size")]
 )
 def test_bad_input_gets_the_error_from_torch(shape, message):
-    layer = nn.Conv3d(16, 16, 3).eval()
+    layer = nn.Conv3d(16, 16, 3, groups=16).eval()
     with exportable.patched(layer, target="cpu"), pytest.raises(RuntimeError, match=message):
         layer(torch.zeros(shape))
 
 
-@pytest.mark.parametrize("slopes", [1, 16])
-def test_prelu_on_volumes(slopes, exporter):
-    layer = nn.PReLU(slopes)
+def test_prelu_on_volumes(exporter):
+    layer = nn.PReLU(16)
     nn.init.normal_(layer.weight, std=2)
     graph = assert_exports(layer, EXAMPLE, exporter, VOLUME, [(1, 16, 1, 3, 2)], target="cpu")
     assert "PRelu" not in graph.ops
