@@ -143,6 +143,25 @@ def test_what_follows_a_convolution(name):
     assert scans(graph)
 
 
+MISFITS = {
+    "sum": (lambda: After(lambda m, y, x: y + m.layer(x[:, :, :6])), (2, 8, 12, 4, 4)),
+    "batches": (lambda: After(lambda m, y, x: y + m.layer(x[:2])), (4, 8, 6, 4, 4)),
+    "joined": (lambda: After(lambda m, y, x: torch.cat([y, x[:, :, :6]], 1)), (2, 8, 7, 4, 4)),
+    "too shallow": (lambda: nn.Conv3d(8, 32, 3), (2, 8, 2, 4, 4)),
+}
+
+
+@pytest.mark.parametrize("name", MISFITS)
+def test_the_graph_fails_at_sizes_that_the_model_rejects(name):
+    model, x = MISFITS[name][0](), torch.randn(MISFITS[name][1])
+    graph = assert_exports(model, (2, 8, 6, 4, 4), "tracer", VOLUME, target="cpu")
+    with pytest.raises(RuntimeError):
+        model(x)
+    with pytest.raises(Exception, match="ONNXRuntimeError"):
+        graph(x)
+    assert scans(graph)
+
+
 def test_the_rounding_error_stays_small():
     layer, shape = nn.Conv3d(32, 32, 3, padding=1), (1, 32, 23, 8, 8)
     graph = assert_exports(

@@ -51,7 +51,10 @@ def pointwise(write: Writer, node: ir.Node, operands: Sequence[Volume | ir.Value
     tensors = (reading.constant(x) for x in operands if isinstance(x, ir.Value))
     shapes = [_CHANNELS * tensor.size for tensor in tensors if tensor and tensor.size > 1]
     shapes = [*(sizes.all for sizes in others), *shapes]
-    sizes = Sizes(write, write("Max", first.all, *shapes)) if shapes else first
+    sizes = first
+    if shapes:
+        shape = write("Max", first.all, *shapes)
+        sizes = Sizes(write, _checked(write, shape, [first, *others], "Sum") if others else shape)
 
     def frames(slab: Slab) -> ir.Value:
         def operand(x: Volume | ir.Value | None) -> ir.Value | None:
@@ -65,6 +68,18 @@ def pointwise(write: Writer, node: ir.Node, operands: Sequence[Volume | ir.Value
     return Volume(sizes, frames)
 
 
+def _checked(
+    write: Writer, shape: ir.Value, parts: Sequence[Sizes], operator: str, **attributes: int
+) -> ir.Value:
+    """`shape`, in a graph that fails if `operator` can't join these batches and depths.
+
+    No slab shows that, and the graph would give a result at sizes that the model rejects.
+    """
+    hidden = np.array([True, False, True, False, False])
+    blanks = (write("ConstantOfShape", write("Where", hidden, part.all, 1)) for part in parts)
+    return write("Where", hidden, write("Shape", write(operator, *blanks, **attributes)), shape)
+
+
 def is_concatenation(node: ir.Node | None) -> bool:
     return bool(node and node.op_type == "Concat" and reading.attribute(node, "axis") in (1, -4))
 
@@ -74,7 +89,7 @@ def concatenated(write: Writer, parts: Sequence[Volume]) -> Volume:
     shape = parts[0].sizes.all
     for part in parts[1:]:
         shape = write("Add", shape, write("Mul", part.sizes.all, _CHANNELS))
-    sizes = Sizes(write, shape)
+    sizes = Sizes(write, _checked(write, shape, [part.sizes for part in parts], "Concat", axis=1))
     return Volume(sizes, lambda slab: slab.write("Concat", *map(slab.read, parts), axis=1))
 
 
