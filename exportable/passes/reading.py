@@ -106,14 +106,11 @@ def downstream(
     return reached
 
 
-def _metadata(node: ir.Node, key: str) -> str:
-    return node.metadata_props.get(f"pkg.torch.onnx.{key}", "")
-
-
 def scope(node: ir.Node) -> tuple[str, ...]:
     """The modules that were running when `node` was made, outermost first, without the root."""
     try:
-        return tuple(name for name in ast.literal_eval(_metadata(node, "name_scopes"))[:-1] if name)
+        names = ast.literal_eval(node.metadata_props.get(sources.SCOPES, ""))
+        return tuple(name for name in names[:-1] if name)
     except (SyntaxError, ValueError, TypeError):
         return tuple((node.name or "").split("/")[1:-1])
 
@@ -121,7 +118,7 @@ def scope(node: ir.Node) -> tuple[str, ...]:
 def module_of(node: ir.Node) -> str:
     """The path of the module that made `node`, or "" for the root."""
     names = scope(node)
-    if _metadata(node, "name_scopes"):
+    if node.metadata_props.get(sources.SCOPES):
         return names[-1] if names else ""
     # The tracer repeats a container's name in its children's: /layer1/layer1.0/conv1/Conv.
     return ".".join(

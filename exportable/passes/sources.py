@@ -12,6 +12,7 @@ from exportable.capture.markers import LINE
 from exportable.capture.sites import is_users
 from exportable.codemod.discovery import top_package
 
+SCOPES = "pkg.torch.onnx.name_scopes"
 STACK = "pkg.torch.onnx.stack_trace"
 _FRAME = re.compile(r'File "(.+?)", line (\d+)|^(.+?)\((\d+)\): ', re.MULTILINE)
 
@@ -23,6 +24,14 @@ def users_line(node: ir.Node) -> tuple[str, int] | None:
         if is_users(file or traced_file) and not file.startswith("torch/"):
             return file or traced_file, int(line or traced_line)
     return None
+
+
+def origin(node: ir.Node) -> dict[str, str]:
+    """Metadata that gives another node this one's module and line. All of it takes kilobytes."""
+    found = {key: node.metadata_props[key] for key in (SCOPES, LINE) if key in node.metadata_props}
+    if place := users_line(node):
+        found[STACK] = f'File "{place[0]}", line {place[1]}'
+    return found
 
 
 def remove_local_paths(model: ir.Model) -> None:

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from exportable.passes import sources
+
 
 class Writer:
     """Adds nodes after `node`, each after the last. They keep its module and its line."""
@@ -16,6 +18,7 @@ class Writer:
         self._opset = opset
         self._node = self._last = node
         self._stem, self._numbers = f"{node.outputs[0].name}_{label}", itertools.count(1)
+        self._origin = sources.origin(node)
         self._body: ir.Graph | None = None
         self._constants: dict[object, ir.Value] = {}
 
@@ -30,8 +33,7 @@ class Writer:
         results = [ir.Value(name=self.new_name()) for _ in range(outputs)]
         node = ir.node(operator, values, attributes, outputs=results)
         node.name = f"{self._node.name or ''}_{str(results[0].name).rpartition('/')[2]}"
-        node.doc_string = self._node.doc_string
-        node.metadata_props.update(self._node.metadata_props)
+        node.metadata_props.update(self._origin)
         if self._body is not None:
             self._body.append(node)
         else:

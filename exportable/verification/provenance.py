@@ -9,7 +9,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from exportable.passes import reading
+from exportable.passes import reading, sources
 from exportable.verification.numbers import TOLERANCE
 from exportable.verification.report import SEED, Report
 
@@ -45,4 +45,5 @@ def _exporter(graph: ir.Model) -> str:
     if graph.producer_name != "pytorch":
         return graph.producer_name or ""
     notes = (key for part in (graph.graph, *graph.graph) for key in part.metadata_props)
-    return "dynamo" if any(key.startswith("pkg.torch.") for key in notes) else "tracer"
+    own = (key for key in notes if key != sources.STACK)  # we may add that to the tracer's nodes
+    return "dynamo" if any(key.startswith("pkg.torch.") for key in own) else "tracer"
