@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from benchmarks import tables
-from benchmarks.settings import OURS
+from benchmarks.settings import EARLIER, OURS
 
 _COLUMNS = 2
 
@@ -27,7 +27,7 @@ def draw(results: Sequence[tables.Result], path: Path) -> None:
 
 
 def _panel(axes: Axes, result: tables.Result) -> None:
-    graphs = result["graphs"]
+    graphs = {name: graph for name, graph in result["graphs"].items() if name != EARLIER}
     for row, (name, graph) in enumerate(graphs.items()):
         label, end = graph["status"], 0.0
         if label == "right":
