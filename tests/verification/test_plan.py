@@ -163,7 +163,10 @@ def test_extra_shapes_reach_a_fault_that_the_plan_does_not(stock):
         exportable.verify(model, path, (x,), shapes={"rows": 3})
 
 
-def test_the_model_the_example_and_the_generators_are_left_alone(stock):
+def test_the_model_the_example_and_the_generators_are_left_alone(stock, monkeypatch):
+    # Generators are put back only while other threads sleep, and earlier tests may have left some.
+    monkeypatch.setattr("exportable.verification.chance._other_threads", list)
+
     class Model(nn.Module):
         def __init__(self):
             super().__init__()
