@@ -50,14 +50,15 @@ class Assumptions:
         self._doubts: dict[Site, Finding] = {}
         self._left = _MOST_TRIALS
 
-    def may_break(self) -> bool:
-        """Whether some assumption is not known to hold at every size. This runs nothing."""
+    def breakable(self) -> list[Suspect]:
+        """The assumptions that are not known to hold at every size. This runs nothing."""
         path = self._paths[0]
-        return any(
-            s.term is None or not is_exact(s.term) or self._other_side(path, s.term, s, 1, False)
-            for s in path.watch.suspects
-            if self._space.sizes
-        )
+        distinct = {(s.kind, s.term): s for s in path.watch.suspects if self._space.sizes}
+        return [
+            s
+            for s in distinct.values()
+            if s.term is None or not is_exact(s.term) or self._other_side(path, s.term, s, 1, False)
+        ]
 
     def trials(self) -> Iterator[Trial]:
         """The caller records each trial in the audit before it asks for the next."""
@@ -213,8 +214,7 @@ class Assumptions:
 
 def _gap(term: Term) -> Term:
     """`a - b`, if `term` asks whether `a == b` of something that is only estimated."""
-    while isinstance(term, tuple) and len(term) == 2 and term[0] in ("bool", "add"):
-        term = term[1]
+    term = terms.bare(term)
     is_equation = isinstance(term, tuple) and term[0] in ("eq", "ne") and not is_exact(term)
     return ("sub", *term[1:]) if is_equation else None
 

@@ -96,8 +96,10 @@ class Estimates:
 
     def _readings_along(self, path: Path, name: str) -> tuple[int, dict[Reading, float]]:
         """Another value of one size, far off if that is cheap, and the readings there."""
-        size, is_batch = path.base[name], self._space.places(name)[0][1] == 0
-        is_small = self._space.elements(path.base) <= _FEW_ELEMENTS and not is_batch
+        size, (leaf, dim) = path.base[name], self._space.places(name)[0]
+        tensor = self._binding.example.values[leaf]
+        may_stride = dim > 0 and (tensor.is_floating_point() or tensor.ndim > 2)  # unlike tokens
+        is_small = self._space.elements(path.base) <= _FEW_ELEMENTS and may_stride
         others = sorted(self._audit.accepted(name) - {size}, reverse=True)
         best: tuple[int, dict[Reading, float]] = (size, {})
         for other in [*[8 * size] * is_small, 2 * size, *others[:1]]:

@@ -97,6 +97,25 @@ def atoms(term: Term) -> Iterator[Any]:
         yield term
 
 
+def bare(term: Term) -> Term:
+    """A condition without the conversions around it."""
+    while isinstance(term, tuple) and len(term) == 2 and term[0] in ("bool", "add"):
+        term = term[1]
+    return term
+
+
+def is_threshold(term: Term) -> bool:
+    """Whether `term` only asks if one size is above or below a number, or if it is 1."""
+    term = bare(term)
+    if not isinstance(term, tuple) or any(isinstance(part, tuple) for part in term[1:]):
+        return False
+    numbers = [part for part in term[1:] if isinstance(part, (int, float))]
+    if OPERATORS[term[0]] in (np.equal, np.not_equal):
+        return numbers == [1]
+    orders = (np.less, np.less_equal, np.greater, np.greater_equal)
+    return OPERATORS[term[0]] in orders and len(numbers) == 1
+
+
 def from_sympy(expression: Any, symbols: dict[Any, Term]) -> Term:
     """Raises KeyError for a symbol or a function that is not known."""
     if expression.is_Symbol:

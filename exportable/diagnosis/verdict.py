@@ -3,9 +3,7 @@
 import dataclasses
 import functools
 import itertools
-import math
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import onnx_ir as ir
 
@@ -15,6 +13,7 @@ from exportable.arguments.space import Place
 from exportable.diagnosis import coverage, terms
 from exportable.diagnosis.assumptions import Assumptions
 from exportable.diagnosis.dynamo_watch import DynamoWatch
+from exportable.diagnosis.effort import Effort
 from exportable.diagnosis.failure import at_node, forward_site
 from exportable.diagnosis.replay import first_difference, retrace
 from exportable.diagnosis.suspects import Suspect, one_a_line
@@ -27,10 +26,6 @@ from exportable.verification.audit import Audit, Checks
 from exportable.verification.poolers import as_after_the_example
 from exportable.verification.precision import blame
 
-# Some faults leave no suspect, so `patched` tries a model this small in any case, for a while.
-_SMALL_WEIGHTS = 20_000_000
-_SMALL_INPUTS = 500_000
-_LEAST_SECONDS = 2.0
 _BY_HAND = "Find the module at fault with exportable.verify(model, path, args)."
 
 
@@ -60,13 +55,19 @@ class Verdict:
     evidence: Evidence | None = None
 
 
-def judge(call: Call, graph: reading.Source, checks: Checks, evidence: Evidence) -> Verdict:
+def judge(
+    call: Call,
+    graph: reading.Source,
+    checks: Checks,
+    evidence: Evidence,
+    read: Callable[[reading.Source], ir.Model] = reading.read,
+) -> Verdict:
     """With `checks.quick`, a graph that can't be run here gets a warning, and no exception."""
     if checks.quick and not call.keywords.get("export_params", True):
         return _unchecked(call, evidence, "it has no weights", "note")
     try:
         with as_after_the_example(call.model, call.example):
-            return _Judging(Audit(call, graph, checks), evidence).run()
+            return _Judging(Audit(call, graph, checks, read(graph)), evidence).run()
     except Exception as error:
         if not checks.quick:
             raise
@@ -85,12 +86,6 @@ def _unchecked(call: Call, evidence: Evidence, why: str, severity: Severity) -> 
     return Verdict(
         Report(findings=findings or [other]), is_broken=any(s.kind != "operator" for s in broken)
     )
-
-
-def is_small(call: Call) -> bool:
-    weights = sum(parameter.numel() for parameter in call.model.parameters())
-    elements = sum(call.example.values[leaf].numel() for leaf in call.example.tensors)
-    return elements <= _SMALL_INPUTS and weights <= _SMALL_WEIGHTS
 
 
 class _Judging:
@@ -145,10 +140,12 @@ class _Judging:
             return
         watch = self._evidence.watch or self._retrace(self._call.example.values)
         assumptions = Assumptions(audit, watch, self._retrace)
-        usual = itertools.chain(judge.at_shapes(), at_example, audit.named_trials())
-        trials = itertools.chain(usual if self._quick else (), assumptions.trials())
-        deadline = time.thread_time() + self._allowance(assumptions)
-        while time.thread_time() < deadline and (trial := next(trials, None)):
+        trials = assumptions.trials()
+        if self._quick:
+            evidence = self._evidence
+            effort = Effort(audit, assumptions, evidence.seconds, evidence.widened)
+            trials = effort.trials(at_example, in_full=evidence.options.flow is not None)
+        for trial in trials:
             yield trial
             if trial.failed and audit.failure is not None:
                 return
@@ -158,14 +155,6 @@ class _Judging:
         wanted = not self._quick or self._evidence.options.flow is not None
         if wanted and self._audit.failure is None:
             yield from coverage.other_ways(self._audit)
-
-    def _allowance(self, assumptions: Assumptions) -> float:
-        evidence, space = self._evidence, self._audit.judge.binding.space
-        if evidence.options.flow is not None:
-            return math.inf
-        if not self._quick or evidence.widened or space.declared or assumptions.may_break():
-            return math.inf
-        return max(_LEAST_SECONDS, evidence.seconds / 10) if is_small(self._call) else 0
 
     def _merged_axes(self) -> set[Place]:
         """Axes that dynamo took for one, because Python found them equal in the example."""

@@ -22,7 +22,7 @@ from exportable.engine.reach import Reach
 from exportable.engine.registry import Patch, select
 from exportable.engine.routing import assigned, thread
 from exportable.engine.source_fixes import Rewrite, discover
-from exportable.engine.state import preserved
+from exportable.engine.state import Snapshot
 from exportable.engine.trampoline import SLOTS, redirected
 from exportable.ops.flow.record import Record, recorded
 from exportable.targets import target_named
@@ -114,10 +114,11 @@ class Session:
             yield self
 
     @contextlib.contextmanager
-    def tracing(self, call: ExportCall, observer: Observer | None = None) -> Iterator[None]:
+    def tracing(self, call: ExportCall, observer: Observer | None = None) -> Iterator[Snapshot]:
         """Surround a trace of the model: add the source fixes, and undo the trace's leavings."""
         with contextlib.ExitStack() as stack:
-            stack.enter_context(preserved(self.model, self.reach))
+            snapshot = Snapshot(self.model, self.reach)
+            stack.enter_context(snapshot.restored())
             stack.callback(self._rewrites.clear)
             for rewrite in self._source_fixes(call):
                 self._rewrites[stack.enter_context(redirected(rewrite.old))] = rewrite
@@ -127,7 +128,7 @@ class Session:
             stack.enter_context(reported_to(self.ledger.add))
             stack.callback(setattr, self, "_observer", None)
             self._observer = observer
-            yield
+            yield snapshot
 
     def _source_fixes(self, call: ExportCall) -> list[Rewrite]:
         if not self.options.source_fixes or not self.reach.functions:

@@ -24,6 +24,7 @@ from exportable.engine import functions
 from exportable.engine.applied import Ledger
 from exportable.engine.routing import assigned, original, replaced
 from exportable.engine.session import Options, Session
+from exportable.exporting import staging
 from exportable.exporting.fixed_outputs import state_sizes
 from exportable.passes import reading, volumes
 from exportable.passes.optimiser import optimise
@@ -43,6 +44,8 @@ class Capture:
     def __init__(self, call: Call, dynamo: bool, options: Options, values: Sequence[Any]) -> None:
         self._dynamo, self._given = dynamo, call
         self.passes_ran = False
+        #: The file's graph, if it was read and has not changed since.
+        self._graph: ir.Model | None = None
         self._call = call.export_call(dynamo, options.target)
         self._spelling = call.spelled(dynamo, values)
         model, args, keywords = self._spelling
@@ -67,7 +70,8 @@ class Capture:
         with contextlib.ExitStack() as stack:
             stack.enter_context(assigned(sessions=()))
             stack.enter_context(self.session.open())
-            stack.enter_context(self.session.tracing(self._call, self.watch.start))
+            # While this is kept, the verdict's snapshots share its copies of the weights.
+            self._snapshot = stack.enter_context(self.session.tracing(self._call, self.watch.start))
             stack.enter_context(_plain_convolutions(self._call))
             stack.enter_context(warnings.catch_warnings())
             warnings.filterwarnings("ignore", "", torch.jit.TracerWarning, r"exportable\.")
@@ -80,9 +84,20 @@ class Capture:
             result = original(stock_export())(model, args, path and str(path), **keywords)
             if path is not None and not self._dynamo:
                 graph = reading.read(path)
-                if self._run_passes(graph) | self._run_last_pass(graph):
+                if self._run_passes(graph) | self._run_last_pass(graph) or self._given.padding:
                     ir.save(graph, path, format="protobuf")
+                else:
+                    self._graph = graph
         return result
+
+    def pack(self, path: Path, external_data: bool) -> None:
+        if staging.pack(path, external_data, self._graph):
+            self._graph = None
+
+    def read(self, source: reading.Source) -> ir.Model:
+        """The graph that `run` wrote. It holds the weights, so it is not kept any longer."""
+        graph, self._graph = self._graph, None
+        return graph or reading.read(source)
 
     def _handed_over(self, output: Any) -> Any:
         trees.introduce_dataclasses(output)

@@ -23,7 +23,7 @@ import torch
 
 from exportable.arguments.call import Call
 from exportable.arguments.example import Example, copied
-from exportable.diagnosis import verdict
+from exportable.diagnosis import effort, verdict
 from exportable.diagnosis.failure import explain
 from exportable.diagnosis.verdict import Evidence
 from exportable.engine import state
@@ -59,7 +59,7 @@ def run(job: Job, options: Options) -> Outcome:
     if job.checks and not isinstance(first.error, TimeoutError):
         first = second_try.with_flow(first, job.call, options, again)
     if not isinstance(first.error, TimeoutError):
-        first = safety_net.rescued(first, options, again, verdict.is_small(job.call))
+        first = safety_net.rescued(first, options, again, effort.is_small(job.call))
     if job.checks and first.left_out:  # a branch or a loop that they stood in for is now bare
         notes = [f for f in first.findings if f.code in ("patch-at-fault", "fix-at-fault")]
         first = second_try.with_flow(first, job.call, options.without(first.left_out), again)
@@ -107,16 +107,15 @@ def _attempt(job: Job, options: Options, values: Sequence[Any]) -> Outcome:
     if outcome.error is not None:
         return outcome
     if outcome.path is not None and job.external_data is not None:
-        staging.pack(outcome.path, job.external_data)
+        capture.pack(outcome.path, job.external_data)
 
     is_widened = values is not call.example.values
     if checks and (options.diagnose or is_widened):
         # Dynamo's strict retry can't be watched. Its graph is judged as one from elsewhere is.
         watch = capture.watch if capture.watch.finished else None
         evidence = Evidence(options, watch, time.thread_time() - start, is_widened)
-        outcome.verdict = verdict.judge(
-            call, outcome.path or outcome.result.model, checks, evidence
-        )
+        graph = outcome.path or outcome.result.model
+        outcome.verdict = verdict.judge(call, graph, checks, evidence, capture.read)
     return outcome
 
 

@@ -69,17 +69,18 @@ def state_claim(path: Path | None, program: Any, claim: str) -> None:
             file.write(onnx.ModelProto(metadata_props=[entry]).SerializeToString())
 
 
-def pack(path: Path, external_data: bool) -> None:
+def pack(path: Path, external_data: bool, loaded: ir.Model | None = None) -> bool:
     """Leave one file if it fits and `external_data` allows, else the graph and `NAME.data`.
 
     Past 2 GB the tracer writes one file for each tensor, under names that other graphs use too.
+    Says whether the files changed. `loaded` saves reading the graph.
     """
-    files = [path.parent / name for name in reading.external_files(reading.read(path))]
+    files = [path.parent / name for name in reading.external_files(loaded or reading.read(path))]
     data = path.with_name(f"{path.name}.data")
     size = sum(file.stat().st_size for file in (path, *files))
     split = external_data or size > _MOST_BYTES
     if files == ([data] if split else []):
-        return
+        return False
     proto = onnx.load(path, format="protobuf")
     for file in files:
         file.unlink()
@@ -90,6 +91,7 @@ def pack(path: Path, external_data: bool) -> None:
     onnx.save(proto, path, format="protobuf")
     if data.exists():
         data.chmod(path.stat().st_mode)
+    return True
 
 
 def publish_as(path: Path, destination: Path) -> None:

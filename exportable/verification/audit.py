@@ -7,6 +7,7 @@ import math
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
+import onnx_ir as ir
 import torch
 
 from exportable.arguments import dynamic
@@ -67,10 +68,12 @@ class Audit:
     judge: Judge
     cost: Cost
 
-    def __init__(self, call: Call, graph: reading.Source, checks: Checks) -> None:
+    def __init__(
+        self, call: Call, graph: reading.Source, checks: Checks, loaded: ir.Model | None = None
+    ) -> None:
         self.call, self.graph, self.checks = call, graph, checks
         checks.progress("loading the graph")
-        self._loaded = model = reading.read(graph)
+        self._loaded = model = loaded or reading.read(graph)
         self.report = Report(
             str(graph) if isinstance(graph, os.PathLike) else "",
             checks.target,
@@ -118,7 +121,7 @@ class Audit:
                 report.findings += limits.check(self.graph, {}, self._target.tensorrt_version)
             raise
         del self._loaded
-        if sum(parameter.numel() for parameter in call.model.parameters()) > 2**26:
+        if sum(parameter.numel() for parameter in call.model.parameters()) > 2**28:
             gc.collect()  # the graph's nodes refer to one another, and hold its weights
         self.cost = Cost(judge, 2**22 if checks.quick else 2**24)
         report.runtime, report.precision = judge.runtime.name, judge.precision.name
@@ -264,7 +267,7 @@ class Audit:
         """Add what only all the trials together can say. `line_of` tells where a node was made."""
         report = self.report
         report.claim = self.judge.binding.space.claim()
-        report.findings += self.judge.findings(report.trials)
+        report.findings += self.judge.findings(report.trials, self.checks.quick)
         if not self.checks.quick and not self.judge.overrun:
             report.findings += _unverified_axes(self.judge, report.trials)
             # Beside a fault, or beside the line that explains it, a doubt is only noise.

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+import time
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -51,6 +52,7 @@ _EXTREMES = (Kind(100, "scattered"), Kind(-100, "scattered", smooth=True, rolled
 #: Past this many input values and weights, trials are dear, and there are fewer.
 _FEW_ELEMENTS = 2**16
 _JUMP = 100
+_SLOW_SECONDS = 0.1
 _LAST_BIT = 1e-7
 
 
@@ -82,6 +84,8 @@ class Judge:
         self.overrun = False
         #: The longest that the model took in a trial.
         self.slowest = 0.0
+        #: The time that the graph has run for, in all trials.
+        self.graph_seconds = 0.0
         self.losses = Losses()
         self._variety = Variety()
         self._recall: stateful.Recall | None = None
@@ -153,6 +157,9 @@ class Judge:
     def at_shapes(self) -> Iterator[Trial]:
         return iter(Plan(self.binding.space, self.trial))
 
+    def at_one_other_shape(self) -> Iterator[Trial]:
+        return Plan(self.binding.space, self.trial).all_at_once()
+
     def trial(self, sizes: Mapping[str, int], smooth: bool = False) -> Trial:
         """A trial on new values, with `sizes` for the axes that it names."""
         sizes = self.binding.resolve(sizes)
@@ -166,8 +173,11 @@ class Judge:
         """A trial on the very inputs of `trial`, which may come from another judge."""
         return self._judge(trial.label, trial.sizes, [values_in(trial.args, trial.kwargs)])
 
-    def findings(self, trials: Sequence[Trial]) -> list[Finding]:
-        """What belongs to no one trial: names, types, state, and outputs that never varied."""
+    def findings(self, trials: Sequence[Trial], quick: bool = False) -> list[Finding]:
+        """What belongs to no one trial: names, types, state, and outputs that never varied.
+
+        With `quick`, a slow model is called again for its state only if there is a sign of some.
+        """
         try:
             expected = self._on_example()
         except Exception:  # the example's trial says so
@@ -182,7 +192,9 @@ class Judge:
         findings += interface.mistyped_outputs(
             self._outputs, leaves, types, self.precision.is_reduced
         )
-        if self._recall is None:
+        reference, has_failed = self.reference, any(trial.failed for trial in trials)
+        is_slow = quick and reference.cpu_seconds > _SLOW_SECONDS
+        if self._recall is None and (has_failed or reference.left_something or not is_slow):
             for inputs in (
                 next(self._inputs(self.axes, _KINDS["new values"])),
                 self.example.values,
@@ -192,7 +204,7 @@ class Judge:
                     break
         if self._recall and (state := self._recall.finding()):
             findings.append(state)
-        if not any(trial.failed for trial in trials):  # else the order of outputs is in doubt
+        if not has_failed:  # else the order of outputs is in doubt
             findings += interface.misnamed_outputs(self._outputs, self._made_up, leaves)
             findings += self._constant_outputs(trials)
         return findings
@@ -293,11 +305,13 @@ class Judge:
         self.slowest = max(self.slowest, seconds := self.reference.seconds)
         at_example = self.runtime.at_example if label == EXAMPLE else None
         for runtime in filter(None, (at_example, self.runtime, self.runtime.beside)):
+            start = time.perf_counter()
             try:
                 got = runtime.bounded(self.binding.feed(inputs), seconds)
             except Exception as error:
                 self.overrun |= isinstance(error, Overrun)
                 return trial("error", runtimes.brief(error))
+            self.graph_seconds += time.perf_counter() - start
             comparison, fault = self.compare(inputs, expected, got, label)
             if fault:
                 break

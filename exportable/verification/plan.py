@@ -1,5 +1,6 @@
 """Which sizes to try: a few for each axis, found by asking the model what it accepts."""
 
+import math
 from collections.abc import Callable, Generator, Iterator
 
 from exportable.arguments.space import Sizes, Space
@@ -32,6 +33,22 @@ class Plan:
                 yield from self._try(self._together(varied, kinds))
         elif not varied and len(self.accepted) > 1:
             yield from self._try({name: 2 * size for name, size in self.space.sizes.items()})
+
+    def all_at_once(self) -> Iterator[Trial]:
+        """The one trial that says most in little time: every axis changed, and most smaller."""
+        usual, ranges = self.space.sizes, self.space.ranges
+        for are_odd, are_unlike in ((True, True), (False, True), (False, False)):
+            sizes = {
+                name: ranges[name].nearest(_other(size, are_odd, are_unlike and place % 2 == 1))
+                for place, (name, size) in enumerate(usual.items())
+            }
+            if sizes != usual and (yield from self._try(sizes)):
+                return
+        # The model may take no other size for some axis that the graph leaves open.
+        for name, size in usual.items():
+            other = ranges[name].nearest(_other(size, False, False))
+            if other != size and (yield from self._try({name: other})):
+                return
 
     def _vary(self, name: str) -> Iterator[Trial]:
         groups, step = self._groups(name), 1
@@ -100,6 +117,18 @@ class Plan:
         return changes in self.space and self.space.elements(changes) <= max(
             2 * self.elements, _ROOM
         )
+
+
+def _other(size: int, is_odd: bool, is_nearer: bool) -> int:
+    """A size below `size`, unless that is a few. It is odd, or keeps the factors of two."""
+    if size < 4:
+        return size + 1
+    smaller = size * (0.8 if is_nearer else 0.6)
+    if is_odd:
+        return int(smaller - 1) | 1 if size > 4 else 3
+    step = math.gcd(size, _STEPS[-1] // 2)
+    step = step // 2 if step == size else step
+    return min(max(round(smaller / step), 1) * step, size - step)
 
 
 def _candidates(kind: str, size: int, elements: int) -> list[tuple[int, int]]:

@@ -35,8 +35,8 @@ class Reference:
         self.example = example
         #: Whether a run has drawn from its own generators, and whether the process's moved in one.
         self.draws = self.draws_globally = False
-        #: How long the last run took, and how many calls of torch it made.
-        self.seconds = 0.0
+        #: How long the last run took, also of this thread's time, and its calls of torch.
+        self.seconds = self.cpu_seconds = 0.0
         self.calls = 0
         #: A run that makes more calls than this is given up.
         self.most_calls = math.inf
@@ -45,6 +45,11 @@ class Reference:
     def _snapshot(self) -> Snapshot:
         """The model as every run finds and leaves it. To take it costs as much as a run."""
         return Snapshot(self.model)
+
+    @property
+    def left_something(self) -> bool:
+        """Whether some run changed the model, or a global that its code names."""
+        return self._snapshot.has_differed
 
     @functools.cached_property
     def _is_training(self) -> bool:
@@ -73,12 +78,13 @@ class Reference:
         for index in self.example.tensors:
             prepare(values[index])
         args, kwargs = self.example.call(values)
-        start = time.perf_counter()
+        start, cpu_start = time.perf_counter(), time.thread_time()
         # Under any function mode, torch's transformer layers leave out their fast path, which the
         # exporters do not take either, and which returns zeros at padded positions.
         with OwnGenerators(seed, self.most_calls) as own, within or contextlib.nullcontext():
             output = self.model(*args, **kwargs)
         self.seconds, self.calls = time.perf_counter() - start, own.calls
+        self.cpu_seconds = time.thread_time() - cpu_start
         self.draws |= bool(own.generators)
         # An output may be a buffer, which is about to be restored.
         return trees.mapped(trees.copied, output)

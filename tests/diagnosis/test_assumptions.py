@@ -189,7 +189,7 @@ def test_a_graph_that_does_not_load_is_named_by_line_whatever_the_models_size(
         y = x + 1
         return y[:, : (y[0] > 0).sum().int()]  # here
 
-    monkeypatch.setattr("exportable.diagnosis.verdict._SMALL_INPUTS", 0)
+    monkeypatch.setattr("exportable.diagnosis.effort._SMALL_INPUTS", 0)
     model = Apply(narrow_integer)
     with (
         pytest.raises(exportable.ExportError, match=f":{line_of(narrow_integer)}: .*cannot load"),

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import exportable
-from exportable.diagnosis import verdict
+from exportable.diagnosis import effort
 from exportable.verification.judge import Judge
 from support import SEQUENCE, Apply, export
 
@@ -128,7 +128,7 @@ def test_what_cannot_vary_gets_no_warning(exporter, tmp_path):
 
 
 def test_a_large_model_is_run_at_other_sizes_only_if_there_is_a_suspect(tmp_path, monkeypatch):
-    monkeypatch.setattr(verdict, "_SMALL_INPUTS", 0)
+    monkeypatch.setattr(effort, "_SMALL_INPUTS", 0)
     with pytest.warns(exportable.ExportWarning, match=at(integer)):
         run(integer, "tracer", tmp_path)
     monkeypatch.setattr(Judge, "trial", lambda *_: pytest.fail("another size was tried"))
