@@ -13,6 +13,7 @@ import typer
 from benchmarks import tables
 from benchmarks.compare import as_app, compare, save
 from benchmarks.settings import Settings
+from benchmarks.waiting.tables import sections
 from exportable.cli import terminal
 from exportable.cli.spec import ModelSpec
 from exportable.cli.terminal import UsageError
@@ -125,7 +126,7 @@ def render(results: Path, page: Path) -> None:
     chart = page.with_suffix(".png")
     if compared := tables.with_peers(models):
         draw(compared, chart)
-    body = tables.page(models, codemod, chart.name)
+    body = "\n\n".join([tables.page(models, codemod, chart.name), *sections(saved)])
     write_atomically(page, f"{before}{START}\n\n{body}\n\n{rest[rest.index(END) :]}".encode())
 
 

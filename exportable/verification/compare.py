@@ -106,6 +106,10 @@ class Comparison:
         arrays = [leaf.value for leaf in self._comparable(outputs)]
         return arrays if len(arrays) == len(self.expected) == len(self.got) else None
 
+    def is_expected(self, rerun: Sequence[Leaf]) -> bool:
+        """Whether a second run of the model gave the very same outputs."""
+        return self._arrays(rerun) is not None and not self.varying(rerun)
+
     def varying(self, rerun: Sequence[Leaf]) -> set[int]:
         """The outputs that differ in a second run of the model on the same inputs."""
         pairs = zip(self.expected, self._arrays(rerun) or (), strict=False)

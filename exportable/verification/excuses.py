@@ -20,6 +20,8 @@ _NUDGES = (1, 3, 10, 10, 10, 30, 10, 30)
 _PAIRS = 4
 #: The nudges for a graph of lower precision, in units of its own rounding.
 _COARSE_NUDGES = (2, 4, 4, 8)
+#: A model that takes this many seconds, and differs in this share of values, is dear to look into.
+_SLOW, _FEW = 2.0, 0.05
 _MOST_KEPT = 2**23
 
 
@@ -36,7 +38,8 @@ class Excuses:
         #: Whether a mismatch has had no excuse. That settles the verdict, and later ones get less.
         self.has_failed = False
         self._has_flipped = False
-        self._repeats: bool | None = None
+        #: Whether the model gives the same output twice, once that is known.
+        self.repeats: bool | None = None
 
     def fault(
         self, inputs: Sequence[Any], comparison: Comparison, flat: bool, at_edge: bool
@@ -59,8 +62,11 @@ class Excuses:
             comparison.random = varying
             if not comparison.fault():
                 return None
-        elif not self._repeats_itself(inputs):
+        elif not self._repeats_itself(inputs, comparison):
             return f"{fault}; the model's own output changes from call to call"
+        if not flat and self._look_for_flips(inputs, comparison):
+            self._has_flipped = True
+            return None
         with contextlib.suppress(Exception):  # not every model can run in float64
             comparison.admit_float64(self._kept(inputs, "float64", reference.in_float64))
         if self._precision.decided:
@@ -72,12 +78,40 @@ class Excuses:
         self._has_flipped |= not fault and bool(comparison.flipped)
         return fault
 
-    def _repeats_itself(self, inputs: Sequence[Any]) -> bool:
+    def _repeats_itself(self, inputs: Sequence[Any], comparison: Comparison) -> bool:
         """If it does not, it has state that we can't put back, which would pass for noise."""
-        if self._repeats is None:
-            runs = self.reference.run(inputs), self.reference.run(inputs)
-            self._repeats = not stateful.mostly_differ(*runs)
-        return self._repeats
+        if self.repeats is None:
+            again = self.reference.run(inputs)
+            self.repeats = comparison.is_expected(again) or not stateful.mostly_differ(
+                again, self.reference.run(inputs)
+            )
+        return self.repeats
+
+    def _look_for_flips(self, inputs: Sequence[Any], comparison: Comparison) -> bool:
+        """Whether the largest nudges explain all. A slow model gets those first.
+
+        They show the most near-ties for the time, and need far less memory than float64.
+        """
+        is_local = comparison.unexplained < _FEW * sum(y.size for y in comparison.expected)
+        if self.reference.cpu_seconds < _SLOW or not is_local or self._precision.is_reduced:
+            return False
+        for seed, times in enumerate(_NUDGES):
+            if times == max(_NUDGES):
+                self._admit_pair(inputs, comparison, seed, times, flat=False)
+                if not comparison.fault():
+                    return True
+        return False
+
+    def _admit_pair(
+        self, inputs: Sequence[Any], comparison: Comparison, seed: int, times: int, flat: bool
+    ) -> list[Nudged]:
+        modes = [Nudged(sign * times * ROUNDING, seed) for sign in (1, -1)]
+        runs = self._nudged(inputs, modes)
+        if len(runs) == 2:
+            comparison.admit_mirrored(runs[0], runs[1], times, in_full=flat)
+        elif runs:
+            comparison.admit(runs[0])
+        return modes
 
     def _after_nudges(
         self, inputs: Sequence[Any], comparison: Comparison, flat: bool, at_edge: bool
@@ -92,12 +126,7 @@ class Excuses:
                 break
             if seed >= _PAIRS and history[-1] == history[-3] and history[-1] > start / 2:
                 break
-            modes = [Nudged(sign * times * ROUNDING, seed) for sign in (1, -1)]
-            runs = self._nudged(inputs, modes)
-            if len(runs) == 2:
-                comparison.admit_mirrored(runs[0], runs[1], times, in_full=flat)
-            elif runs:
-                comparison.admit(runs[0])
+            modes = self._admit_pair(inputs, comparison, seed, times, flat)
             if at_edge and all(mode.met_nan for mode in modes):
                 comparison.skip_undefined(all_finite_too=True)  # runtimes treat NaN as they like
         return comparison.fault()

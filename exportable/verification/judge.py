@@ -277,6 +277,8 @@ class Judge:
         if label == "new values" and self._recall is None and self._expected is not None:
             self._recall = stateful.Recall(self.reference, inputs, self._expected)
             first, self._recall.first = self._recall.first, []
+            if self._recall.found_nothing:
+                self._excuses.repeats = True
             return first
         # A loop that runs until its values have grown enough never ends on zeros.
         self.reference.most_calls = 100 * self._calls + 50_000 if label in _EDGES else math.inf

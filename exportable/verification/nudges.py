@@ -32,6 +32,10 @@ _INEXACT = {"tanh", "erf", "special_erf"}
 _NOT_FROM_FIRST = re.compile(r"new_\w+|\w+_like|fill|zero")
 _ONLY_FROM_FIRST = re.compile(r"\w+_as|to")
 _IN_PLACE = re.compile(r"\w*[^_]_|__i(add|sub|mul|truediv|floordiv|mod|pow)__|__setitem__")
+#: A larger tensor, such as a cost volume, is moved only through what it is made from.
+_MOST_ELEMENTS = 2**26
+_PERIOD = 65_537
+_PART = 2 * _PERIOD
 _BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -88,7 +92,7 @@ class Nudged(TorchFunctionMode):
         for y in results:
             self._count += 1
             nudged = False
-            if (reals := _reals(y)) is not None:
+            if (reals := _reals(y)) is not None and reals.numel() <= _MOST_ELEMENTS:
                 dense = (x for x in given if x.layout == torch.strided)
                 if in_place or not any(shares_memory(y, x) for x in dense):
                     nudged = self._nudge(name, reals, from_exact=not any(reached))
@@ -96,15 +100,21 @@ class Nudged(TorchFunctionMode):
         return result
 
     def _nudge(self, name: str, y: torch.Tensor, from_exact: bool) -> bool:
-        self.met_nan = self.met_nan or bool(y.isnan().any())
+        # Parts stay in the cache. Each is whole periods of the noise long, so they share theirs.
+        is_long = y.numel() > _PART and y.is_contiguous() and y.is_cpu
+        parts = y.view(-1).split(_PART) if is_long else (y,)
+        self.met_nan = self.met_nan or any(part.isnan().any() for part in parts)
         floor = 2.0 if _SATURATING.fullmatch(name) else 0.0
-        if not (floor or name in _INEXACT or (y.view(_BITS[y.element_size()]) & 1).any()):
+        bits = (part.view(_BITS[y.element_size()]) for part in parts)
+        if not (floor or name in _INEXACT or any((part & 1).any() for part in bits)):
             return False
-        noise = self._noise(y)
-        if from_exact and not floor:  # terms that cancel in a sum were not nudged themselves
-            floor, noise = _lower_quartile(y), noise * (y != 0)
+        noise, spares_zeros = self._noise(parts[0]), from_exact and not floor
+        if spares_zeros:  # terms that cancel in a sum were not nudged themselves
+            floor = _lower_quartile(y)
         with contextlib.suppress(RuntimeError):  # an expanded tensor takes no writes
-            self._move(y, noise, floor)
+            for part in parts:
+                own = noise[: len(part)] if is_long else noise
+                self._move(part, own * (part != 0) if spares_zeros else own, floor)
         return True
 
     def _move(self, y: torch.Tensor, noise: torch.Tensor, floor: float) -> None:
@@ -163,5 +173,5 @@ def _lower_quartile(x: torch.Tensor) -> float:
 @functools.cache
 def _table(seed: int) -> torch.Tensor:
     """Noise of either sign between 0.5 and 1. Its length is prime, so it lines up with no axis."""
-    noise = torch.rand(65_537, generator=torch.Generator().manual_seed(seed), device="cpu") - 0.5
+    noise = torch.rand(_PERIOD, generator=torch.Generator().manual_seed(seed), device="cpu") - 0.5
     return noise + noise.sign() / 2

@@ -74,6 +74,10 @@ class Recall:
                 most = _CALLS_IF_COUNTING if counts else _CALLS_IF_STORING
                 all(self._repeats(call, number) for number in range(3, most + 1))
 
+    @property
+    def found_nothing(self) -> bool:
+        return not self._differing
+
     def _repeats(self, call: Callable[..., Any], number: int) -> bool:
         try:
             outputs = flattened(call(self._reference.example.values))

@@ -158,3 +158,17 @@ def test_an_error_of_ours_is_not_blamed_on_the_model(tmp_path, monkeypatch):
     monkeypatch.setattr("exportable.engine.caches._lock", None)
     with pytest.raises(TypeError, match="context manager"):
         exportable.export(Ramp().eval(), torch.ones(2), tmp_path / "m.onnx")
+
+
+def test_nested_blocks_each_bring_back_the_weights_that_they_found():
+    model = nn.Linear(2, 2)
+    first = model.weight.detach().clone()
+    with preserved(model):
+        with preserved(model):
+            model.weight.data += 1
+        assert torch.equal(model.weight, first)
+        model.weight.data += 2
+        with preserved(model):
+            model.weight.data += 3
+        assert torch.equal(model.weight, first + 2)
+    assert torch.equal(model.weight, first)

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import exportable
+from exportable.verification import excuses, nudges
 from exportable.verification.judge import Judge
 from support import Apply
 
@@ -112,6 +113,36 @@ def test_flips_of_a_near_tied_argmin_are_counted_and_a_wrong_border_is_not_excus
     trial = judged(disparity, with_border, near_tied_costs())
     assert trial.status == "wrong"
     assert "of 1024 values in output[" in trial.detail and "31:32]" in trial.detail
+
+
+@pytest.mark.parametrize("kind", DISPARITIES)
+def test_a_slow_model_has_its_flips_found_without_float64(judged, kind, monkeypatch):
+    monkeypatch.setattr(excuses, "_SLOW", -1)
+    types, one = set(), (torch.arange(1024) == 77).reshape(32, 32)
+
+    def disparity(cost):
+        types.add(cost.dtype)
+        return DISPARITIES[kind](cost)
+
+    trial = judged(disparity, lambda c: disparity(rounded_otherwise(c)), near_tied_costs())
+    assert (trial.status, types) == ("ok", {torch.float32}) and trial.flipped
+    trial = judged(disparity, lambda c: disparity(rounded_otherwise(c)) + one, near_tied_costs())
+    assert trial.status == "wrong"
+
+
+@pytest.mark.parametrize("function", [torch.sigmoid, lambda x: x.round() / 3, lambda x: x * 1.1])
+def test_a_long_tensor_is_nudged_in_parts_as_it_would_be_whole(function, monkeypatch):
+    model, x = Apply(function), torch.randn(3, nudges._PART - 5)
+
+    def nudged():
+        mode = nudges.Nudged(30 * nudges.ROUNDING, seed=1)
+        with mode:
+            mode._reached[x] = False
+            return model(x)
+
+    in_parts = nudged()
+    monkeypatch.setattr(nudges, "_PART", x.numel())
+    assert torch.equal(in_parts, nudged()) and not torch.equal(in_parts, model(x))
 
 
 def test_one_wrong_pixel_is_a_fault(judged):

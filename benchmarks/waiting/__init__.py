@@ -1,0 +1,1 @@
+"""How long exportable keeps its user waiting: `python -m benchmarks.waiting --help`."""
