@@ -48,7 +48,15 @@ def _patched(rows: list[Result]) -> Iterator[str]:
 
 
 def _verify(rows: list[Result]) -> Iterator[str]:
-    header = ["Size", "Seed", "Model", "Graph", "`verify`", "Against their sum", "Trials with flips"]
+    header = [
+        "Size",
+        "Seed",
+        "Model",
+        "Graph",
+        "`verify`",
+        "Against their sum",
+        "Trials with flips",
+    ]
     lines = (
         [
             *(row["size"], str(row["seed"]), _time([row["eager"]]), _time([row["graph"]])),

@@ -8,7 +8,16 @@ import exportable
 from exportable.diagnosis import effort
 from exportable.verification import judge
 from exportable.verification.judge import Judge
-from support import SEQUENCE, Apply
+from support import SEQUENCE
+
+
+class Apply(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
 
 
 @pytest.fixture(autouse=True)
@@ -61,8 +70,8 @@ def test_a_harmless_threshold_takes_a_few_trials(exporter, shapes, tmp_path):
         lambda x: x + 1 if x.shape[0] == 1 else x,
         lambda x: x + 1 if x.shape[1] % 2 else x,
         lambda x: x + 1 if x.shape[0] * x.shape[1] > 400 else x,
-        lambda x: x + (int(x.shape[1]) < 5),
-        lambda x: x + (int(x.shape[0]) == 1),
+        lambda x: x + 1 if int(x.shape[1]) < 5 else x,
+        lambda x: x + 1 if int(x.shape[0]) == 1 else x,
     ],
 )
 def test_a_condition_that_matters_is_found(function, exporter, tmp_path):
