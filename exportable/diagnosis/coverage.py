@@ -22,9 +22,9 @@ _REMEDY = "to try it, pass an input that leads there in examples=, or its sizes 
 
 def other_ways(audit: Audit) -> Iterator[Trial]:
     """A trial for each input that takes a new way. The ways that none takes become notes."""
-    model = reading.read(audit.graph)
-    if not paths.ways_in(model):
+    if not audit.has_ways:
         return
+    model = reading.read(audit.graph)
     judge, deadline = audit.judge, time.monotonic() + _MOST_SECONDS
     try:
         counter = paths.Counter(model.clone() if model is audit.graph else model)

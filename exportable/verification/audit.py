@@ -17,7 +17,7 @@ from exportable.arguments.space import Place, Sizes
 from exportable.findings import ExportError, Finding, Severity
 from exportable.passes import reading
 from exportable.targets import TARGETS
-from exportable.verification import claims, graphs, inspection, placement, provenance
+from exportable.verification import claims, graphs, inspection, paths, placement, provenance
 from exportable.verification.cost import Cost, require_memory_for
 from exportable.verification.judge import Judge
 from exportable.verification.padding import ragged_nodes
@@ -91,6 +91,8 @@ class Audit:
         if call.padding is not None:
             self.report.findings += ragged_nodes(model)
         self._stated = claims.read(model)
+        #: Whether Python's branches or loops are in the graph.
+        self.has_ways = bool(paths.ways_in(model))
         #: The failed trial that is the easiest to look into, with its inputs.
         self.failure: Trial | None = None
         #: For each size whose range was narrowed, the trial at which the graph raised.
