@@ -1,10 +1,12 @@
-"""Edits to whole statements, made with libcst so that comments and indentation survive.
+"""Edits to whole statements, which keep their comments and indentation.
 
-Parsing with libcst is slow, so it sees one statement at a time, and is imported on first use.
+libcst is slow to import and to parse, so it only sees a statement that goes into a `with` block.
 """
 
 import ast
+import io
 import re
+import tokenize
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -25,14 +27,10 @@ def replace_statement(
 
     They go under `header`, if there is one, and the old comments go above them.
     """
-    import libcst.matchers
-
-    parsed = _parse(source, node, last)
-    if parsed is None:
+    indent = source.indent(node)
+    if indent is None:
         return []
-    module, indent = parsed
-    found = libcst.matchers.findall(module, libcst.matchers.Comment())
-    old = [module.code_for_node(comment) for comment in found]
+    old = _comments(indent + source.text[source.start(node) : source.line_end(last or node)])
     kept = [comment for comment in old if not any(comment in line for line in lines)]
     headers = ["else:"] if source.of(node).startswith("elif") else []
     headers += [header] if header else []
@@ -44,6 +42,11 @@ def replace_statement(
             source.start(node), source.line_end(last or node), (source.newline + indent).join(rows)
         )
     ]
+
+
+def _comments(text: str) -> list[str]:
+    tokens = tokenize.generate_tokens(io.StringIO(text, newline=None).readline)
+    return [token.string for token in tokens if token.type == tokenize.COMMENT]
 
 
 def put_ahead(source: Source, node: ast.stmt, test: str, lines: Sequence[str]) -> list[Edit]:
@@ -87,16 +90,14 @@ def indent_unit(indent: str) -> str:
     return "  " if len(indent) % 4 == 2 else "    "
 
 
-def _parse(
-    source: Source, node: ast.stmt, last: ast.stmt | None = None
-) -> "tuple[libcst.Module, str] | None":
+def _parse(source: Source, node: ast.stmt) -> "tuple[libcst.Module, str] | None":
     """A module that holds just `node`, at its own indentation."""
     import libcst
 
     indent = source.indent(node)
     if indent is None:
         return None
-    text = re.sub("^elif", "if", source.text[source.start(node) : source.line_end(last or node)])
+    text = re.sub("^elif", "if", source.text[source.start(node) : source.line_end(node)])
     opening = f"if True:{source.newline}" if indent else ""
     try:
         return libcst.parse_module(opening + indent + text + source.newline), indent

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import dataclasses
+import functools
 import io
 import re
 import tokenize
@@ -11,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from exportable.codemod import layout
 from exportable.codemod.analysis.facts import Facts
-from exportable.codemod.analysis.modules import Function, Module, parse
+from exportable.codemod.analysis.modules import Function, Module, last_name, parse
 from exportable.codemod.analysis.project import Project
 from exportable.codemod.imports import add_import
 from exportable.codemod.rule import Problem, Rule, SourceFinding
@@ -124,14 +125,15 @@ def _problems(file: File, rules: Sequence[Rule]) -> Iterator[tuple[Rule, Problem
     if any(rule.whole_file for rule in rules):
         top = _top_level(module)
         work.append((top, list(top.parents), True))
-    by_type: dict[tuple[type, bool], list[Rule]] = {}
-    for rule in rules:
-        for kind in rule.nodes:
-            by_type.setdefault((kind, rule.whole_file), []).append(rule)
+    tables = _tables(tuple(rules))
     for facts, nodes, whole_file in work:
-        site = Site(file, facts)
-        for node in nodes:
-            for rule in by_type.get((type(node), whole_file), ()):
+        site, by_type = Site(file, facts), tables[whole_file]
+        for node in [node for node in nodes if type(node) in by_type]:
+            candidates = by_type[type(node)]
+            if type(node) is ast.Call:
+                called = facts.qualified(node).rpartition(".")[2] or last_name(node)
+                candidates = by_type.get(called, candidates)
+            for rule in candidates:
                 if problem := rule.check(site, node):
                     lines = (problem.node.lineno, *_statement_lines(facts, problem.node))
                     if not any(
@@ -143,6 +145,23 @@ def _problems(file: File, rules: Sequence[Rule]) -> Iterator[tuple[Rule, Problem
                 continue
             if node is facts.function.node and problem and problem.edits:
                 break  # the whole function is being replaced
+
+
+@functools.lru_cache(8)
+def _tables(rules: tuple[Rule, ...]) -> dict[bool, dict[type | str, list[Rule]]]:
+    return {whole_file: _by_type(rules, whole_file) for whole_file in (False, True)}
+
+
+def _by_type(rules: Sequence[Rule], whole_file: bool) -> dict[type | str, list[Rule]]:
+    """The rules for each type of node, and for each function that a rule names in its `calls`."""
+    chosen = [rule for rule in rules if rule.whole_file == whole_file]
+    table: dict[type | str, list[Rule]] = {
+        kind: [rule for rule in chosen if kind in rule.nodes and not rule.calls]
+        for kind in {kind for rule in chosen for kind in rule.nodes}
+    }
+    for name in {name for rule in chosen for name in rule.calls}:
+        table[name] = [r for r in chosen if name in r.calls or r in table[ast.Call]]
+    return table
 
 
 def _top_level(module: Module) -> Facts:

@@ -3,7 +3,7 @@
 import ast
 import dataclasses
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from exportable.codemod.text import Edit
@@ -70,6 +70,8 @@ class Rule:
     severity: Severity
     nodes: tuple[type[ast.AST], ...] = dataclasses.field(repr=False)
     check: Check = dataclasses.field(repr=False)
+    #: If there are any, it only sees calls to these: `f` stands for `f()`, `a.b.f()` and `x.f()`.
+    calls: frozenset[str] = dataclasses.field(default=frozenset(), repr=False)
 
 
 def rule(
@@ -83,6 +85,7 @@ def rule(
     on_request: bool = False,
     in_memory: bool = True,
     severity: Severity = "warning",
+    calls: Iterable[str] = (),
 ) -> Callable[[Check], Rule]:
     """Make a rule of a function that checks `nodes`. Its docstring is summary and explanation."""
 
@@ -103,6 +106,7 @@ def rule(
             severity=severity,
             nodes=nodes,
             check=check,
+            calls=frozenset(calls),
         )
 
     return define

@@ -13,7 +13,7 @@ from exportable.codemod.analysis.project import Project
 from exportable.codemod.analysis.uses import Uses
 from exportable.codemod.analysis.values import Value
 from exportable.codemod.analysis.vocabulary import OPS
-from exportable.codemod.text import Edit, Located
+from exportable.codemod.text import Edit, Located, Source
 
 # How tightly each form binds.
 TEST, COMPARISON, BIT_OR, BIT_AND, SUM, PRODUCT, UNARY, POWER, ATOM = 0, 3, 4, 6, 8, 9, 10, 11, 12
@@ -79,27 +79,23 @@ class File:
         self._aliases: dict[str, str] = {}
 
     def uses(self, name: str) -> bool:
-        """Whether `name` is an identifier here. The text says no far sooner than the tree."""
-        return (
-            bool(re.search(rf"{name}\b(?<!\w{name})", self._as_parsed))
-            and name in self._identifiers
-        )
+        """Whether `name` is an identifier here."""
+        return any(found == name for found, _ in self._names(rf"{name}\b(?<!\w{name})"))
+
+    def rebinds(self, name: str) -> bool:
+        """Whether something other than an import binds `name`, anywhere in the file."""
+        return (name, True) in self._names(rf"{name}\b(?<!\w{name})(?!\.)")
 
     @functools.cached_property
-    def _as_parsed(self) -> str:
-        return unicodedata.normalize("NFKC", self.module.source.text)
+    def _as_parsed(self) -> Source:
+        text = unicodedata.normalize("NFKC", self.module.source.text)
+        return self.module.source if text == self.module.source.text else Source(text)
 
-    @functools.cached_property
-    def _identifiers(self) -> set[str]:
-        return {name for name, _ in self._names()}
-
-    @functools.cached_property
-    def rebound(self) -> set[str]:
-        """Names that something other than an import binds, anywhere in the file."""
-        return {name for name, binds in self._names() if binds}
-
-    def _names(self) -> Iterator[tuple[str, bool]]:
-        for node in ast.walk(self.module.tree):
+    def _names(self, pattern: str) -> Iterator[tuple[str, bool]]:
+        """The identifiers on the lines where `pattern` is found, and whether each is bound."""
+        source = self._as_parsed
+        lines = [source.line_at(match.start()) for match in re.finditer(pattern, source.text)]
+        for node in self.module.nodes_on(lines):
             match node:
                 case ast.Name():
                     yield node.id, not isinstance(node.ctx, ast.Load)
@@ -120,7 +116,7 @@ class File:
             for alias in node.names if isinstance(node, (ast.Import, ast.ImportFrom)) else ():
                 bound = (alias.asname or alias.name).partition(".")[0]
                 entry = self.module.scope.names.get(bound)
-                if entry in (Import(name), Import(package, last)) and bound not in self.rebound:
+                if entry in (Import(name), Import(package, last)) and not self.rebinds(bound):
                     return bound
         return None
 

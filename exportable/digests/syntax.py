@@ -8,13 +8,33 @@ from collections.abc import Iterator
 _IGNORED = {"annotation", "ctx", "kind", "returns", "type_comment", "type_params"}
 
 
+def children(node: ast.AST) -> list[ast.AST]:
+    """What `ast.iter_child_nodes` gives, without its two generators."""
+    found = []
+    for field in node._fields:
+        content = getattr(node, field, None)
+        if isinstance(content, ast.AST):
+            found.append(content)
+        elif content and type(content) is list:
+            found += [item for item in content if isinstance(item, ast.AST)]
+    return found
+
+
+def walk(node: ast.AST) -> list[ast.AST]:
+    """What `ast.walk` gives, in the same order."""
+    nodes = [node]
+    for parent in nodes:
+        nodes += children(parent)
+    return nodes
+
+
 def digest(function: ast.FunctionDef) -> str:
     """Twelve hex digits that identify `function`, the same on every Python version.
 
     Comments, docstrings, annotations, decorators, formatting, and the names of the function, its
     parameters and its locals are left out.
     """
-    nodes = list(ast.walk(function))
+    nodes = walk(function)
     bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
     bound |= {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
     return combine(*_tokens([function.args, *function.body], bound, {}))

@@ -33,22 +33,41 @@ def chosen(condition: Value, arms: Value) -> Value:
 
 def result(flow: "Expressions", node: ast.Call) -> Value:
     found = _result(flow, node)
-    several = any(
-        ASK_FOR_SEVERAL.fullmatch(keyword.arg or "")
-        and getattr(keyword.value, "value", None) is not False
-        for keyword in node.keywords
-    )
-    return sequence(found) if several and found.kind is Kind.TENSOR else found
+    for keyword in node.keywords if found.kind is Kind.TENSOR else ():
+        asks = ASK_FOR_SEVERAL.fullmatch(keyword.arg or "")
+        if asks and getattr(keyword.value, "value", None) is not False:
+            return sequence(found)
+    return found
 
 
 def _result(flow: "Expressions", node: ast.Call) -> Value:
     facts = flow.facts
     callee = flow.evaluate(node.func)
-    args = [flow.evaluate(arg) for arg in node.args]
-    everything = [*args, *(flow.evaluate(keyword.value) for keyword in node.keywords)]
-    facts.callees[node] = []
-    name = facts.qualified(node)
+    args = list(map(flow.evaluate, node.args))
+    everything = args + [flow.evaluate(k.value) for k in node.keywords] if node.keywords else args
+    facts.callees.pop(node, None)  # of an earlier round of a loop
+    if (name := callee.qualified) and (found := _of_library(flow, node, name, args, everything)):
+        return found
 
+    if isinstance(node.func, ast.Attribute) and not callee.refs:
+        receiver = facts.value(node.func.value)
+        if facts.qualified(node.func.value) == "builtins.super" and flow.function.owner:
+            method = flow.project.names.method(flow.function.owner, node.func.attr, inherited=True)
+            callee = reference(Bound(method)) if method else OTHER
+        elif not receiver.refs:
+            first = node.args or [keyword.value for keyword in node.keywords]
+            index = integer(first[0]) if first and node.func.attr == "size" else None
+            found = library.method(node.func.attr, receiver, everything, index, flow.project.axes)
+            if found is not None:
+                return found
+    return _run(flow, node, callee, node.args, everything)
+
+
+def _of_library(
+    flow: "Expressions", node: ast.Call, name: str, args: list[Value], everything: list[Value]
+) -> Value | None:
+    """What the library function `name` returns, if it is one that we know."""
+    facts = flow.facts
     if name in ("builtins.isinstance", "torch.is_tensor", "torch.jit.isinstance") and node.args:
         facts.type_tested.add(last_name(node.args[0]))
     if name.endswith("checkpoint.checkpoint") and args:
@@ -73,20 +92,7 @@ def _result(flow: "Expressions", node: ast.Call) -> Value:
         if node.args and (takes_tensor or (operator and name.startswith("torch."))):
             flow.used_as_tensor(node.args[0])
         return library.function(name, args, everything, flow.project.axes)
-
-    if isinstance(node.func, ast.Attribute) and not callee.refs:
-        receiver = facts.value(node.func.value)
-        if facts.qualified(node.func.value) == "builtins.super" and flow.function.owner:
-            method = flow.project.names.method(flow.function.owner, node.func.attr, inherited=True)
-            callee = reference(Bound(method)) if method else OTHER
-        elif not receiver.refs:
-            index = next(
-                (integer(a) for a in (*node.args, *(k.value for k in node.keywords))), None
-            )
-            found = library.method(node.func.attr, receiver, everything, index, flow.project.axes)
-            if found is not None:
-                return found
-    return _run(flow, node, callee, node.args, everything)
+    return None
 
 
 def _run(
@@ -163,5 +169,5 @@ def _enter(
         if parameter := by_name.get(keyword.arg or ""):
             filled[keyword.value] = parameter
             values[parameter.arg] = flow.facts.value(keyword.value)
-    flow.facts.callees[node].append((callee, filled))
+    flow.facts.callees.setdefault(node, []).append((callee, filled))
     return flow.project.call(flow.function, callee, values)

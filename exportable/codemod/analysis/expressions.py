@@ -20,6 +20,7 @@ from exportable.codemod.analysis.values import (
     row,
     sequence,
 )
+from exportable.digests.syntax import children
 
 if TYPE_CHECKING:
     from exportable.codemod.analysis.project import Project
@@ -97,21 +98,23 @@ class Expressions:
         return None
 
     def evaluate(self, node: ast.expr | None) -> Value:
-        if node is None:
+        if type(node) is ast.Name:  # the commonest nodes, for which `match` is too slow
+            value = self.read(node)
+        elif type(node) is ast.Attribute:
+            value = self.attribute(node)
+        elif type(node) is ast.Call:
+            value = calls.result(self, node)
+        elif type(node) is ast.Constant:
+            value = literal(node)
+        elif node is None:
             return NOTHING
-        value = self.facts.values[node] = self._evaluate(node)
+        else:
+            value = self._evaluate(node)
+        self.facts.values[node] = value
         return value
 
     def _evaluate(self, node: ast.expr) -> Value:
         match node:
-            case ast.Name():
-                return self.read(node)
-            case ast.Attribute():
-                return self.attribute(node)
-            case ast.Constant():
-                return literal(node)
-            case ast.Call():
-                return calls.result(self, node)
             case ast.BinOp():
                 return arithmetic(node.op, self.evaluate(node.left), self.evaluate(node.right))
             case ast.Subscript():
@@ -157,8 +160,7 @@ class Expressions:
                 self.evaluate(node.body)
                 self.variables = outer
                 return OTHER
-        children = (n for n in ast.iter_child_nodes(node) if isinstance(n, ast.expr))
-        parts_of = [self.evaluate(child) for child in children]
+        parts_of = [self.evaluate(n) for n in children(node) if isinstance(n, ast.expr)]
         holds_tensors = isinstance(node, ast.Dict) and any(v.tensorlike for v in parts_of)
         if isinstance(node, ast.Slice):
             return derived(Kind.OTHER, *parts_of)
@@ -173,8 +175,7 @@ class Expressions:
     def read(self, node: ast.Name) -> Value:
         if variable := self.variables.get(node.id):
             self.facts.bindings[node] = variable.bindings
-            for binding in variable.bindings:
-                self.facts.reads.setdefault(binding, {})[node] = None
+            self.facts.readings += (node, variable.bindings)
             return variable.value
         outer = self.function.outer.function
         while outer and node.id not in self.function.scope.names:
@@ -186,13 +187,13 @@ class Expressions:
     def attribute(self, node: ast.Attribute) -> Value:
         owner, name = self.evaluate(node.value), node.attr
         if owner.refs:
-            found = join_all(
-                self.project.attribute(self.function, ref.of, name)
-                if isinstance(ref, Instance)
-                else self.project.names.member(ref, name)
-                for ref in owner.refs
-            )
-            return OTHER if found.kind is Kind.NOTHING else found
+            found = NOTHING
+            for ref in owner.refs:
+                if isinstance(ref, Instance):
+                    found = join(found, self.project.attribute(self.function, ref.of, name))
+                else:
+                    found = join(found, self.project.names.member(ref, name))
+            return OTHER if found is NOTHING else found
         if name in vocabulary.TENSOR_ATTRIBUTES:
             self.used_as_tensor(node.value)
         if name == "shape":

@@ -2,10 +2,11 @@
 
 import ast
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from exportable.codemod.analysis.modules import Function
 from exportable.codemod.analysis.values import OTHER, Kind, Value
+from exportable.digests.syntax import children
 
 #: Among a variable's bindings if some path leaves it without one.
 UNBOUND = ast.Pass()
@@ -38,9 +39,10 @@ class Facts:
         self.values: dict[ast.AST, Value] = {}
         #: The variables as each statement starts.
         self.before: dict[ast.stmt, Variables] = {}
-        #: For each name that is read, its bindings; for each binding, the names that read it.
+        #: For each name that is read, its bindings.
         self.bindings: dict[ast.AST, frozenset[ast.AST]] = {}
-        self.reads: dict[ast.AST, dict[ast.Name, None]] = {}
+        #: Each reading of a name, followed by the bindings that it had then.
+        self.readings: list[Any] = []
         #: Bindings that are used as only a tensor can be, and names tested with `isinstance`.
         self.tensors: set[ast.AST] = set()
         self.type_tested: set[str] = set()
@@ -50,24 +52,31 @@ class Facts:
         self.ever: dict[str, Value] = {}
 
     @functools.cached_property
+    def reads(self) -> dict[ast.AST, dict[ast.Name, None]]:
+        """For each binding, the names that read it."""
+        reads: dict[ast.AST, dict[ast.Name, None]] = {}
+        for name, bindings in zip(self.readings[::2], self.readings[1::2], strict=True):
+            for binding in bindings:
+                reads.setdefault(binding, {})[name] = None
+        return reads
+
+    @functools.cached_property
     def parents(self) -> dict[ast.AST, ast.AST]:
         parents: dict[ast.AST, ast.AST] = {}
         for statement in self.function.body:
             nodes: list[ast.AST] = [statement]
             for node in nodes:
-                for child in ast.iter_child_nodes(node):
+                for child in children(node):
                     parents[child] = node
                     nodes.append(child)
         return parents | dict.fromkeys(self.function.body, self.function.node)
 
     def value(self, node: ast.AST | None) -> Value:
-        return self.values.get(node, OTHER) if node else OTHER
+        return self.values.get(node, OTHER)  # type: ignore[arg-type]
 
     def qualified(self, node: ast.AST) -> str:
         """The library name that `node` refers to or calls, such as `numpy.ceil`, or ""."""
-        refs = self.value(node.func if isinstance(node, ast.Call) else node).refs
-        name = next(iter(refs)) if len(refs) == 1 else ""
-        return name if isinstance(name, str) else ""
+        return self.values.get(node.func if isinstance(node, ast.Call) else node, OTHER).qualified
 
     def is_tensor(self, node: ast.AST) -> bool:
         kind = self.value(node).kind

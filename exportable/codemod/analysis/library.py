@@ -7,6 +7,7 @@ from exportable.codemod.analysis.names import LAYER
 from exportable.codemod.analysis.values import (
     COUNT,
     OTHER,
+    SIZE,
     Kind,
     NumberType,
     Value,
@@ -24,7 +25,7 @@ _HELPERS = {"to_int": "int", "to_float": "float", "minimum": "min", "maximum": "
 def shape_of(tensor: Value, axes: str) -> Value:
     varies = tensor.ragged or (tensor.size and axes != "none")
     varies = varies and (tensor.tensorlike or tensor.kind is Kind.ARRAY)
-    return sequence(COUNT._replace(size=varies), shape="whole", ragged=tensor.ragged)
+    return sequence(SIZE if varies else COUNT, shape="whole", ragged=tensor.ragged)
 
 
 def axis_size(shape: Value, index: int | None, axes: str, name: str = "", rank: int = 0) -> Value:

@@ -1,18 +1,27 @@
 """The functions, classes and imports of one file."""
 
 import ast
+import bisect
 import functools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from exportable.codemod.analysis.values import NOTHING, Value
 from exportable.codemod.text import Source
+from exportable.digests.syntax import children, walk
 
 if TYPE_CHECKING:
     from exportable.codemod.analysis.facts import Facts
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+#: The statements that hold others of the same scope.
+_COMPOUND = frozenset({
+    ast.If, ast.For, ast.AsyncFor, ast.While, ast.With, ast.AsyncWith, ast.Try, ast.TryStar,
+    ast.Match,
+})  # fmt: skip
+_BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
 
 
 def parse(text: str, path: str) -> ast.Module:
@@ -30,15 +39,20 @@ def last_name(node: ast.AST) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
+def first_line(node: Any) -> int:
+    """With its decorators, as in `co_firstlineno`."""
+    line: int = (getattr(node, "decorator_list", None) or [node])[0].lineno
+    return line
+
+
 def statements(body: list[ast.stmt]) -> Iterator[ast.stmt]:
     """Every statement of one scope."""
     for node in body:
         yield node
-        if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
-            continue
-        for part in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
-            for field in ("body", "orelse", "finalbody"):
-                yield from statements(getattr(part, field, []))
+        if type(node) in _COMPOUND:
+            for part in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
+                for field in ("body", "orelse", "finalbody"):
+                    yield from statements(getattr(part, field, []))
 
 
 class Function:
@@ -52,8 +66,7 @@ class Function:
         self.name: str = getattr(node, "name", "<lambda>")
         decorators = getattr(node, "decorator_list", [])
         self.decorators = {last_name(decorator) for decorator in decorators}
-        #: As in `co_firstlineno`.
-        self.line: int = min(part.lineno for part in (node, *decorators))
+        self.line = first_line(node)
         self.arguments: dict[str, Value] = {}
         self.result = NOTHING
         self.entry = False
@@ -74,10 +87,15 @@ class Function:
     def assigned_to_self(self) -> list[tuple[str, ast.expr]]:
         """The name and the value of each `self.name = value`."""
         found = []
-        for node in ast.walk(self.node):
+        nodes: list[ast.AST] = list(self.body)
+        for node in nodes:
             match node:
                 case ast.Assign(targets=[ast.Attribute(ast.Name("self"), name)]):
                     found.append((name, node.value))
+                case ast.Assign() | ast.Expr():
+                    pass
+                case _:
+                    nodes += (inner for field in _BLOCKS for inner in getattr(node, field, ()))
         return found
 
     @property
@@ -141,13 +159,25 @@ class Scope:
         self.names: dict[str, Any] = {}
         self.star_imports: list[Import] = []
         if function:
-            arguments = ast.iter_child_nodes(function.node.args)
-            self.names.update({node.arg: None for node in arguments if isinstance(node, ast.arg)})
+            given = function.node.args
+            parameters = (*function.positional, given.vararg, *given.kwonlyargs, given.kwarg)
+            self.names.update({node.arg: None for node in parameters if node})
         for node in statements(body):
             self._add(node)
 
     def _add(self, node: ast.stmt) -> None:
         match node:
+            case ast.Assign(targets=[ast.Name(id=name)], value=value):
+                # `except ImportError: np = None` does not hide the import.
+                if not (isinstance(value, ast.Constant) and name in self.names):
+                    self.names[name] = value
+            case ast.Assign(targets=[ast.Attribute(ast.Name())]):
+                pass
+            case ast.Assign() | ast.AnnAssign() | ast.For():
+                for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                    for part in walk(target):
+                        if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
+                            self.names[part.id] = None
             case ast.FunctionDef() | ast.AsyncFunctionDef():
                 self.names[node.name] = self.module.functions[node] = Function(node, self)
             case ast.ClassDef():
@@ -164,15 +194,6 @@ class Scope:
                         self.star_imports.append(found._replace(name=None))
                     else:
                         self.names[alias.asname or alias.name] = found
-            case ast.Assign(targets=[ast.Name(id=name)], value=value):
-                # `except ImportError: np = None` does not hide the import.
-                if not (isinstance(value, ast.Constant) and name in self.names):
-                    self.names[name] = value
-            case ast.Assign() | ast.AnnAssign() | ast.For():
-                for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-                    for part in ast.walk(target):
-                        if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
-                            self.names[part.id] = None
 
 
 class Module:
@@ -201,6 +222,18 @@ class Module:
         if node not in self.functions:
             self.functions[node] = Function(node, scope)
         return self.functions[node]
+
+    def nodes_on(self, lines: Sequence[int]) -> Iterator[ast.AST]:
+        """At least the nodes that cover one of `lines`, which are in order."""
+        nodes: list[ast.AST] = [self.tree]
+        for node in nodes:
+            yield node
+            for child in children(node):
+                if last := getattr(child, "end_lineno", None):
+                    first = bisect.bisect_left(lines, first_line(child))
+                    if first == len(lines) or lines[first] > last:
+                        continue
+                nodes.append(child)
 
     def reached(self) -> list[Function]:
         return [function for function in self.functions.values() if function.facts]

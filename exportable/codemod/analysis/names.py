@@ -2,6 +2,7 @@
 
 import ast
 import collections
+import functools
 from collections.abc import Callable, Iterable
 from pathlib import PurePath
 from typing import Any
@@ -17,9 +18,11 @@ from exportable.codemod.analysis.modules import (
     last_name,
 )
 from exportable.codemod.analysis.values import (
+    NOTHING,
     OTHER,
     Kind,
     Value,
+    derived,
     join_all,
     reference,
     sequence,
@@ -29,14 +32,17 @@ from exportable.codemod.analysis.values import (
 LIBRARIES = frozenset({"builtins", "einops", "exportable", "functools", "math", "numpy", "torch"})
 #: Stands for an instance of a layer of `torch.nn` that returns one tensor.
 LAYER = "torch.nn.<layer>"
+_SIMPLE_LAYERS = tuple(
+    f"torch.nn.{name}"
+    for name in ("Conv", "Linear", "BatchNorm", "LayerNorm", "GroupNorm", "Embedding", "Upsample")
+)
 
 
 def literal(node: ast.Constant) -> Value:
     value = node.value
     if isinstance(value, (int, float)):
-        name: Any = type(value).__name__
-        return Value(Kind.NUMBER, type=name, nonnegative=value >= 0)
-    return Value(Kind.NOTHING) if value is None else OTHER
+        return derived(Kind.NUMBER, type=type(value).__name__, nonnegative=value >= 0)
+    return NOTHING if value is None else OTHER
 
 
 class Names:
@@ -58,10 +64,10 @@ class Names:
         """What `name` means in `scope`, for a name that is not one of its own variables."""
         while scope.outer and name not in scope.names:
             scope = scope.outer
-        if (scope, name) not in self._known:
+        if (found := self._known.get((scope, name))) is None:
             self._known[scope, name] = OTHER  # for circular definitions
-            self._known[scope, name] = self._find(scope, name)
-        return self._known[scope, name]
+            found = self._known[scope, name] = self._find(scope, name)
+        return found
 
     def _find(self, scope: Scope, name: str) -> Value:
         if name not in scope.names:
@@ -70,7 +76,7 @@ class Names:
                     found = self.member(home, name) if isinstance(home, Module) else OTHER
                     if found.refs:
                         return found
-            return reference(f"builtins.{name}")
+            return _library(f"builtins.{name}")
         match entry := scope.names[name]:
             case Function() | Class():
                 return reference(entry)
@@ -106,7 +112,7 @@ class Names:
     def member(self, owner: Any, name: str) -> Value:
         match owner:
             case str():
-                return OTHER if owner == LAYER else reference(f"{owner}.{name}")
+                return OTHER if owner == LAYER else _library(f"{owner}.{name}")
             case Module():
                 found = self.lookup(owner.scope, name)
                 if found.refs - {f"builtins.{name}"}:
@@ -129,8 +135,10 @@ class Names:
         return self._lineages[owner]
 
     def method(self, owner: Class, name: str, inherited: bool = False) -> Function | None:
-        classes = self.lineage(owner)[inherited:]
-        return next((c.methods[name] for c in classes if name in c.methods), None)
+        for relative in self.lineage(owner)[inherited:]:
+            if name in relative.methods:
+                return relative.methods[name]
+        return None
 
     def constructed(self, owner: Class, name: str) -> Value:
         """What constructors put in `self.name`, as far as that is code or an instance."""
@@ -172,6 +180,11 @@ class Names:
         return reference(module) if module else None
 
 
+#: A library's name is met again and again, and each time gives the same object.
+_library = functools.lru_cache(4096)(reference)
+
+
+@functools.lru_cache(64)
 def _parts(path: str) -> tuple[str, ...]:
     *folders, name = PurePath(path).parts or [""]
     stem = name.removesuffix(".py")
@@ -181,7 +194,6 @@ def _parts(path: str) -> tuple[str, ...]:
 def _instance(of: Any) -> Value:
     if isinstance(of, Class):
         return reference(Instance(of))
-    simple = ("Conv", "Linear", "BatchNorm", "LayerNorm", "GroupNorm", "Embedding", "Upsample")
-    if isinstance(of, str) and of.startswith(tuple(f"torch.nn.{name}" for name in simple)):
-        return reference(LAYER)
+    if isinstance(of, str) and of.startswith(_SIMPLE_LAYERS):
+        return _library(LAYER)
     return OTHER

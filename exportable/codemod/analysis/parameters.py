@@ -16,6 +16,7 @@ from exportable.codemod.analysis.values import (
     sequence,
 )
 from exportable.codemod.analysis.vocabulary import SHAPE_PARAMETERS, SIZE_PARAMETERS
+from exportable.digests.syntax import walk
 
 _TENSOR_TYPES = {"Tensor", "torch.Tensor", "torch.FloatTensor", "torch.LongTensor"}
 
@@ -30,12 +31,11 @@ def initial_values(function: Function, sizes_vary: bool) -> Iterator[tuple[ast.a
         yield positional.pop(0), reference(function.owner if on_class else Instance(function.owner))
     for parameter in (*positional, *signature.kwonlyargs):
         value = function.arguments.get(parameter.arg, NOTHING)
-        annotation = _annotation(parameter)
         if function.entry and not value.varies:
             needed = parameter in required or parameter in positional[:1]
-            guess = _guess(function, parameter, annotation, needed)
+            guess = _guess(function, parameter, _annotation(parameter), needed)
             value = guess if guess.tensorlike or (guess.varies and sizes_vary) else value
-        if value.kind is Kind.INPUT and annotation in _TENSOR_TYPES:
+        if value.kind is Kind.INPUT and _annotation(parameter) in _TENSOR_TYPES:
             value = value._replace(kind=Kind.TENSOR)
         yield parameter, OTHER if value.kind is Kind.NOTHING else value
     if signature.vararg:
@@ -46,10 +46,22 @@ def initial_values(function: Function, sizes_vary: bool) -> Iterator[tuple[ast.a
 
 
 def _annotation(parameter: ast.arg) -> str:
-    text = ast.unparse(parameter.annotation).strip("'") if parameter.annotation else ""
+    text = _spelled(parameter.annotation).strip("'") if parameter.annotation else ""
     if text.startswith("Optional["):
         return text[len("Optional[") : -1]
     return text.removesuffix(" | None")
+
+
+def _spelled(node: ast.expr) -> str:
+    """`ast.unparse`, with a quick way for the usual forms of an annotation."""
+    match node:
+        case ast.Name():
+            return node.id
+        case ast.Attribute(value=ast.Name(id=owner)):
+            return f"{owner}.{node.attr}"
+        case ast.BinOp(ast.Name() | ast.Attribute() as left, ast.BitOr(), ast.Constant(None)):
+            return f"{_spelled(left)} | None"
+    return ast.unparse(node)
 
 
 def _guess(function: Function, parameter: ast.arg, annotation: str, required: bool) -> Value:
@@ -72,7 +84,7 @@ def _guess(function: Function, parameter: ast.arg, annotation: str, required: bo
 
 def _uses(function: Function, name: str) -> Iterator[ast.AST]:
     """The nodes whose `value` is the variable."""
-    for node in ast.walk(function.node):
+    for node in walk(function.node):
         value = getattr(node, "value", None)
         if isinstance(value, ast.Name) and value.id == name:
             yield node

@@ -29,6 +29,7 @@ class Project:
         self._running: list[Function] = []
         self._visits: collections.Counter[Function] = collections.Counter()
         self._settled = False
+        self._method_names: dict[Class, frozenset[str]] = {}
 
     def add_class(self, owner: Class) -> None:
         """Make the overrides in `owner` reachable from the methods of its ancestors."""
@@ -66,7 +67,20 @@ class Project:
 
     def attribute(self, reader: Function, owner: Class, name: str) -> Value:
         """`name` on an instance of `owner` or of a subclass."""
-        family = [owner, *self.subclasses.get(owner, ())]
+        heirs = self.subclasses.get(owner, ())
+        if owner not in self._method_names:
+            relatives = (r for c in (owner, *heirs) for r in self.names.lineage(c))
+            self._method_names[owner] = frozenset().union(*(r.methods for r in relatives))
+        if name in self._method_names[owner]:
+            return self._method(reader, [owner, *heirs], name)
+        stored = NOTHING
+        for relative in (*self.names.lineage(owner), *heirs):
+            relative.readers.setdefault(name, {})[reader] = None
+            if name in relative.stored:
+                stored = join(stored, relative.stored[name])
+        return stored if stored.varies else join(self.names.constructed(owner, name), stored)
+
+    def _method(self, reader: Function, family: list[Class], name: str) -> Value:
         methods = dict.fromkeys(filter(None, (self.names.method(c, name) for c in family)))
         found = []
         for method in methods:
@@ -74,13 +88,7 @@ class Project:
                 found.append(self.call(reader, method, {}))
             else:
                 found.append(reference(Bound(method) if method.is_method else method))
-        if found:
-            return join_all(found)
-        for relative in (*self.names.lineage(owner), *family[1:]):
-            relative.readers.setdefault(name, {})[reader] = None
-            found.append(relative.stored.get(name, NOTHING))
-        stored = join_all(found)
-        return stored if stored.varies else join(self.names.constructed(owner, name), stored)
+        return join_all(found)
 
     def store(self, owner: Class, name: str, value: Value) -> None:
         before = owner.stored.get(name, NOTHING)

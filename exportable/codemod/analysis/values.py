@@ -15,6 +15,11 @@ class Kind(enum.Enum):
     INPUT = enum.auto()  # comes from the inputs: a tensor, or perhaps a container of them
     ARRAY = enum.auto()  # numpy
 
+    __hash__ = object.__hash__  # that of `Enum` is written in Python, and values are hashed often
+
+
+_TENSORLIKE = (Kind.TENSOR, Kind.INPUT)
+
 
 #: An "index" is an int unless a caller or a setting is unusual: too weak to drop an `int()` on.
 NumberType = Literal["int", "index", "float", "bool"] | None
@@ -49,7 +54,15 @@ class Value(NamedTuple):
 
     @property
     def tensorlike(self) -> bool:
-        return self.kind in (Kind.TENSOR, Kind.INPUT)
+        return self.kind in _TENSORLIKE
+
+    @property
+    def qualified(self) -> str:
+        """The library name that it refers to, if it refers to nothing else, or ""."""
+        if len(self.refs) != 1:
+            return ""
+        (name,) = self.refs
+        return name if isinstance(name, str) else ""
 
     @property
     def varying_number(self) -> bool:
@@ -97,6 +110,8 @@ class Value(NamedTuple):
     def doubted(self) -> "Value":
         """As seen by a function that may have other callers than those known."""
         if self.kind is Kind.NUMBER:
+            if self.type != "int" and not self.double:
+                return self
             return self._replace(type="index" if self.type == "int" else self.type, double=False)
         if self.item is None:
             return self
@@ -112,23 +127,38 @@ COUNT = Value(Kind.NUMBER, type="int", nonnegative=True)
 SIZE = COUNT._replace(size=True)
 
 
+#: There are few values that refer to no code, so each is made once.
+_shared = functools.cache(Value)
+
+
 def derived(kind: Kind, *sources: Value, **fields: Any) -> Value:
-    """A value that varies as `sources` do."""
+    """A value that varies as `sources` do. It holds no other value, and refers to no code."""
     size = data = ragged = False
     for source in sources:
         size, data, ragged = size or source.size, data or source.data, ragged or source.ragged
-    return Value(kind, size, data, **{"ragged": ragged and kind is not Kind.NUMBER, **fields})
+    if ragged and kind is not Kind.NUMBER:
+        fields.setdefault("ragged", True)
+    return _shared(kind, size, data, **fields)
 
 
 def reference(*refs: Any) -> Value:
     return Value(refs=frozenset(refs))
 
 
-def sequence(item: Value, **fields: Any) -> Value:
-    """A sequence of unknown length."""
+def sequence(
+    item: Value,
+    items: tuple[Value, ...] | None = None,
+    shape: Literal["whole", "part"] | None = None,
+    ragged: bool = False,
+) -> Value:
+    """A sequence, of unknown length unless `items` are given."""
     if item.item and item.item.item:  # a limit on depth, so that loops and recursion settle
         item = derived(Kind.INPUT if item.varies else Kind.OTHER, item)
-    return derived(Kind.SEQUENCE, item, item=item, **fields)
+    make = Value if items or item.refs or item.item else _shared
+    ragged = ragged or item.ragged
+    return make(
+        Kind.SEQUENCE, item.size, item.data, item=item, items=items, shape=shape, ragged=ragged
+    )
 
 
 def row(items: Iterable[Value]) -> Value:
@@ -139,15 +169,27 @@ def row(items: Iterable[Value]) -> Value:
 
 
 def join_all(values: Iterable[Value]) -> Value:
-    return functools.reduce(join, values, NOTHING)
+    found = NOTHING
+    for value in values:
+        if value is not found and value is not NOTHING:
+            found = join(found, value)
+    return found
 
 
 def join(a: Value, b: Value) -> Value:
     """A value that may be either."""
-    if b.kind is Kind.NOTHING or a == b:
+    if a is b or b.kind is Kind.NOTHING:
         return a
     if a.kind is Kind.NOTHING:
         return b
+    if a.refs or b.refs or a.item or b.item:
+        return _either(a, b)
+    return _either_plain(a, b)
+
+
+def _either(a: Value, b: Value) -> Value:
+    if a == b:
+        return a
     kind = a.kind
     if a.kind is not b.kind:
         kinds = {a.kind, b.kind} - {Kind.OTHER}
@@ -163,7 +205,7 @@ def join(a: Value, b: Value) -> Value:
             items = tuple(map(join, a.items, b.items))
         shape = a.shape if a.shape == b.shape else None
         return sequence(join(a.element(), b.element()), items=items, shape=shape)
-    return derived(
+    found = derived(
         kind,
         a,
         b,
@@ -172,8 +214,11 @@ def join(a: Value, b: Value) -> Value:
         double=(a.double or b.double) and all(v.double or not v.varies for v in (a, b)),
         mask=a.mask and b.mask,
         nested_sizes=kind is Kind.INPUT and a.only_sizes and b.only_sizes,
-        refs=a.refs | b.refs,
     )
+    return found._replace(refs=a.refs | b.refs) if a.refs or b.refs else found
+
+
+_either_plain = functools.cache(_either)
 
 
 def _either_type(a: Value, b: Value) -> NumberType:

@@ -10,3 +10,4 @@ LEGACY_TYPES = {
     "torch.ByteTensor": "uint8",
     "torch.BoolTensor": "bool",
 }
+LEGACY_NAMES = [name.removeprefix("torch.") for name in LEGACY_TYPES]

@@ -10,6 +10,7 @@ from exportable.codemod.site import Site, argument
     "EX110",
     "clamp-to-size",
     ast.Call,
+    calls=["clamp", "clip"],
     before="return x.clamp(min=0, max=x.shape[3] - 1)",
     after="return ops.clamp(x, min=0, max=x.shape[3] - 1)",
     remedy="Use `ops.clamp`.",

@@ -41,7 +41,7 @@ _HELPERS = [
 ]
 _MOST_STATEMENTS = 16
 #: Every copy has one of these. A digest is dear, so other functions get none.
-_TELLING = re.compile(r"\b(permute|transpose|masked_fill|interpolate|einsum)\b")
+_TELLING = re.compile(r"//|masked_fill|interpolate|einsum")
 
 
 @rule(

@@ -9,6 +9,7 @@ from exportable.codemod.text import Edit
     "EX304",
     "cuda-in-forward",
     ast.Call,
+    calls=["cuda"],
     before="return x + torch.arange(x.shape[3]).cuda()",
     after="return x + torch.arange(x.shape[3]).to(x.device)",
     remedy="Use `.to(x.device)` with an input `x`, or register the tensor as a buffer.",

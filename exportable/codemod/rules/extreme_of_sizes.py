@@ -9,6 +9,7 @@ from exportable.codemod.site import Site
     "EX104",
     "min-max-of-sizes",
     ast.Call,
+    calls=["max", "min"],
     before="return x.topk(min(12, x.shape[-1])).values",
     after="return x.topk(ops.minimum(12, x.shape[-1])).values",
     remedy="Use `ops.minimum` or `ops.maximum`.",

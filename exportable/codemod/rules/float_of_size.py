@@ -16,6 +16,7 @@ from exportable.codemod.site import Site, strength
     "EX102",
     "float-of-size",
     ast.Call,
+    calls=["float"],
     before="""
         height, width = x.shape[2:]
         return x.sum((2, 3)) / float(height * width)

@@ -3,7 +3,7 @@ import ast
 from exportable.codemod.analysis import proofs
 from exportable.codemod.analysis.values import Kind
 from exportable.codemod.rule import Problem, rule
-from exportable.codemod.rules._legacy import LEGACY_TYPES
+from exportable.codemod.rules._legacy import LEGACY_NAMES, LEGACY_TYPES
 from exportable.codemod.site import Site
 
 
@@ -11,6 +11,7 @@ from exportable.codemod.site import Site
     "EX306",
     "legacy-constructor",
     ast.Call,
+    calls=LEGACY_NAMES,
     before="return x + torch.FloatTensor(x.shape[2], x.shape[3]).zero_()",
     after="return x + torch.zeros(x.shape[2], x.shape[3], dtype=torch.float32)",
     remedy="Use `torch.zeros` or `torch.empty` with `dtype=`, or `x.new_zeros`.",

@@ -13,6 +13,7 @@ from exportable.codemod.site import ATOM, Site
     "EX103",
     "len-of-tensor",
     ast.Call,
+    calls=["len"],
     before="return x.reshape(len(x), -1)",
     after="return x.reshape(x.shape[0], -1)",
     remedy="Use `x.shape[0]`.",

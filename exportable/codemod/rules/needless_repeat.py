@@ -11,6 +11,7 @@ from exportable.codemod.site import ATOM, Site
     "EX403",
     "needless-repeat",
     ast.Call,
+    calls=["repeat"],
     before="""
         b, c, h, w = x.shape
         return x * torch.arange(c).view(1, c, 1, 1).repeat(b, 1, h, w)

@@ -18,6 +18,7 @@ _BACK = ("torch.from_numpy", "torch.as_tensor", "torch.tensor")
     "EX303",
     "numpy-round-trip",
     ast.Call,
+    calls=["array", "asarray", "numpy"],
     before="""
         peak = np.abs(x.detach().numpy()).max(axis=(2, 3), keepdims=True)
         return x / torch.from_numpy(peak)

@@ -9,6 +9,7 @@ from exportable.codemod.site import Site, argument
     "EX111",
     "roll-by-size",
     ast.Call,
+    calls=["roll"],
     before="return torch.roll(x, x.shape[-1] // 2, -1)",
     after="return ops.roll(x, x.shape[-1] // 2, -1)",
     remedy="Use `ops.roll`, or export inside `exportable.patched`.",

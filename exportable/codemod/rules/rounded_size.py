@@ -22,6 +22,7 @@ _NUMPY = {"numpy.ceil": "ceil", "numpy.floor": "floor"}
     "EX101",
     "rounded-size",
     ast.Call,
+    calls=["ceil", "floor", "int", "round", "trunc"],
     before="""
         height, width = x.shape[2:]
         size = (int(height * 0.75), math.ceil(width * self.ratio))

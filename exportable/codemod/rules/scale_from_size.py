@@ -9,6 +9,7 @@ from exportable.codemod.site import Site, argument
     "EX112",
     "scale-from-size",
     ast.Call,
+    calls=["interpolate"],
     before='return F.interpolate(x, scale_factor=16 / x.shape[3], mode="bilinear")',
     after='return ops.interpolate(x, scale_factor=16 / ops.to_float(x.shape[3]), mode="bilinear")',
     remedy="Pass `size=`, or use `ops.interpolate`.",

@@ -9,6 +9,7 @@ from exportable.codemod.site import Site
     "EX106",
     "shape-numel",
     ast.Call,
+    calls=["numel"],
     before="return x.sum((2, 3)) / x.shape[2:].numel()",
     after="return x.sum((2, 3)) / math.prod(x.shape[2:])",
     remedy="Multiply the sizes, with `*` or `math.prod`.",

@@ -8,6 +8,7 @@ from exportable.codemod.site import Site, argument
     "EX114",
     "split-by-size",
     ast.Call,
+    calls=["split"],
     before="y = torch.cat([x, -x]).relu()\nreturn y.split(x.shape[0])",
     after="y = torch.cat([x, -x]).relu()\nreturn y[: x.shape[0]], y[x.shape[0] :]",
     remedy="Take each piece as a slice, or export inside `exportable.patched`.",

@@ -2,7 +2,7 @@ import ast
 
 from exportable.codemod.analysis import proofs
 from exportable.codemod.rule import Problem, rule
-from exportable.codemod.rules._legacy import LEGACY_TYPES
+from exportable.codemod.rules._legacy import LEGACY_NAMES, LEGACY_TYPES
 from exportable.codemod.site import ATOM, Site
 
 
@@ -10,6 +10,7 @@ from exportable.codemod.site import ATOM, Site
     "EX108",
     "tensor-of-sizes",
     ast.Call,
+    calls=["as_tensor", "new_tensor", "tensor", *LEGACY_NAMES],
     before="""
         height, width = x.shape[2:]
         return x.mean((2, 3)) * torch.tensor([width, height, width, height], dtype=x.dtype)

@@ -10,6 +10,7 @@ from exportable.codemod.site import ATOM, Site, same
     "EX301",
     "value-to-python",
     ast.Call,
+    calls=["float", "int", "item", "tolist"],
     before="return x / x.max().item()",
     after="return x / x.max().detach()",
     remedy="Keep it a tensor, or use `ops.item`, `ops.to_int` or `ops.to_float`.",

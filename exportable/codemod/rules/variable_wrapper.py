@@ -12,6 +12,7 @@ _NEW = ("arange", "empty", "eye", "full", "linspace", "ones", "rand", "randn", "
     "EX305",
     "variable-wrapper",
     ast.Call,
+    calls=["Variable"],
     before="return x + Variable(torch.ones(x.shape[3]))",
     after="return x + torch.ones(x.shape[3])",
     remedy="Use the tensor itself, or `.detach()` it.",

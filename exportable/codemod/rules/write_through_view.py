@@ -41,9 +41,9 @@ def check(site: Site, node: ast.Expr | ast.Assign | ast.AugAssign) -> Problem | 
     name, the fix copies it back while tracing, so that all other names for either stay as they are.
     """
     view = _written(site, node)
-    message = (
-        f"the tracer does not see that this changes the tensor behind {site.quote(view or node)}"
-    )
+    if view is None:
+        return None
+    message = f"the tracer does not see that this changes the tensor behind {site.quote(view)}"
     if isinstance(view, ast.Subscript) and isinstance(node, ast.Expr):
         if not is_slice_of_tensor(site, view) or site.operator(node.value)[0] == "copy_":
             return None
