@@ -12,8 +12,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from exportable.codemod import layout
 from exportable.codemod.analysis.facts import Facts
-from exportable.codemod.analysis.modules import Function, Module, last_name, parse
+from exportable.codemod.analysis.modules import Function, Module, last_name
 from exportable.codemod.analysis.project import Project
+from exportable.codemod.analysis.shelf import parse
 from exportable.codemod.imports import add_import
 from exportable.codemod.rule import Problem, Rule, SourceFinding
 from exportable.codemod.site import File, Site
@@ -165,6 +166,8 @@ def _by_type(rules: Sequence[Rule], whole_file: bool) -> dict[type | str, list[R
 
 
 def _top_level(module: Module) -> Facts:
+    for node in module.functions:
+        module.fill(node)
     function = Function(ast.parse("def _(): pass").body[0], module.scope)  # type: ignore[arg-type]
     function.body = module.tree.body
     return Facts(function)

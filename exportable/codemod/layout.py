@@ -10,7 +10,8 @@ import tokenize
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from exportable.codemod.analysis.modules import Module, parse
+from exportable.codemod.analysis.modules import Module
+from exportable.codemod.analysis.shelf import parse
 from exportable.codemod.blocks import indent_unit
 from exportable.codemod.text import Edit, Source
 

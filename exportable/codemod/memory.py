@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from exportable.codemod.analysis.modules import Function, Module
 from exportable.codemod.analysis.names import Names
+from exportable.codemod.analysis.paths import Paths
 from exportable.codemod.analysis.project import Axes, Project
 from exportable.codemod.fixer import fix_module
 from exportable.codemod.flow.statements import convert
+from exportable.codemod.rounds import MAX_CHARACTERS
 from exportable.codemod.rule import Problem, SourceFinding
 from exportable.codemod.rules import RULES
-from exportable.codemod.runner import MAX_CHARACTERS
 from exportable.codemod.text import Source
 
 _MAX_ROUNDS = 3
@@ -91,7 +92,7 @@ def _analysed(
                 modules[path] = Module(path, sources[path])
         return modules[path]
 
-    project = Project(Names(sources, load), axes)
+    project = Project(Names(Paths(sources), load), axes)
     given = []
     for path in dict.fromkeys(path for path, _ in entries if path in sources):
         if module := load(path):

@@ -124,7 +124,7 @@ class File:
         package, _, last = name.rpartition(".")
         alias = f"_{last}" if self.in_memory else last
         # By way of `import *`, or in an `__init__.py`, it could hide a module of the project.
-        while self.uses(alias) or (package and self.names.has_module(alias)):
+        while self.uses(alias) or (package and self.names.paths.has_module(alias)):
             alias = f"export_{alias}" if package and alias == last else f"{alias}_"
         statement = f"from {package} import {last}" if package else f"import {last}"
         self.imports[alias] = statement if alias == last else f"{statement} as {alias}"

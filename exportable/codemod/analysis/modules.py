@@ -3,10 +3,10 @@
 import ast
 import bisect
 import functools
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from exportable.codemod.analysis import shelf
 from exportable.codemod.analysis.values import NOTHING, Value
 from exportable.codemod.text import Source
 from exportable.digests.syntax import children, walk
@@ -22,12 +22,6 @@ _COMPOUND = frozenset({
     ast.Match,
 })  # fmt: skip
 _BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
-
-
-def parse(text: str, path: str) -> ast.Module:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about the user's escape sequences
-        return ast.parse(text, path)
 
 
 def last_name(node: ast.AST) -> str:
@@ -59,7 +53,7 @@ class Function:
     """A function, and what its callers have been seen to give it and get from it."""
 
     def __init__(self, node: Definition, scope: "Scope", owner: "Class | None" = None) -> None:
-        self.node = node
+        self._node = node
         self.module = scope.module
         self.outer = scope
         self.owner = owner
@@ -73,6 +67,18 @@ class Function:
         self.facts: Facts | None = None
         self.callers: dict[Function, None] = {}
 
+    @property
+    def node(self) -> Definition:
+        self.module.fill(self._node)
+        return self._node
+
+    def shelve(self) -> None:
+        """Free its tree until that is next needed, unless the analysis has been through it."""
+        if self.module.lean and self.facts is None and isinstance(self._node, ast.FunctionDef):
+            shelf.shelve(self._node, self.module.source)
+            if shelf.is_shelved(self._node):
+                vars(self).pop("body", None)
+
     @functools.cached_property
     def body(self) -> list[ast.stmt]:
         if isinstance(self.node, ast.Lambda):
@@ -83,7 +89,6 @@ class Function:
     def scope(self) -> "Scope":
         return Scope(self.module, self.body, self.outer, self)
 
-    @functools.cached_property
     def assigned_to_self(self) -> list[tuple[str, ast.expr]]:
         """The name and the value of each `self.name = value`."""
         found = []
@@ -197,14 +202,27 @@ class Scope:
 
 
 class Module:
-    def __init__(self, path: str, source: Source, tree: ast.Module | None = None) -> None:
+    """If it is `lean`, functions in `tree` are empty until they are asked for. See `shelf`."""
+
+    def __init__(
+        self, path: str, source: Source, tree: ast.Module | None = None, lean: bool = False
+    ) -> None:
+        self.lean = lean
         self.path = path
         self.source = source
-        self.tree = tree or parse(source.text, path)
+        self.tree = tree or shelf.parse(source.text, path)
         #: Those of the scopes opened so far.
         self.functions: dict[Definition, Function] = {}
         self.classes: list[Class] = []
         self.scope = Scope(self, self.tree.body)
+        for function in self.functions.values() if tree is None else ():
+            if function.name != "forward":
+                function.shelve()
+
+    def fill(self, node: Any) -> None:
+        """Give `node` its contents back, if it is a function that has been emptied."""
+        if shelf.is_shelved(node):
+            shelf.restore(node, self.source)
 
     def open_scopes(self) -> None:
         """Index the functions and classes that are defined inside functions and classes."""
@@ -214,9 +232,10 @@ class Module:
                 classes += 1
                 inner = [node for node in owner.node.body if isinstance(node, ast.ClassDef)]
                 self.classes += [Class(node, owner.scope) for node in inner]
-            for function in list(self.functions.values())[done:]:
+            for node, function in list(self.functions.items())[done:]:
                 done += 1
-                _ = function.scope
+                if not shelf.is_shelved(node):  # or it defines nothing
+                    _ = function.scope
 
     def function(self, node: ast.Lambda, scope: Scope) -> Function:
         if node not in self.functions:
@@ -227,6 +246,7 @@ class Module:
         """At least the nodes that cover one of `lines`, which are in order."""
         nodes: list[ast.AST] = [self.tree]
         for node in nodes:
+            self.fill(node)
             yield node
             for child in children(node):
                 if last := getattr(child, "end_lineno", None):
@@ -234,6 +254,13 @@ class Module:
                     if first == len(lines) or lines[first] > last:
                         continue
                 nodes.append(child)
+
+    def release(self) -> None:
+        """Make it unusable. That frees its memory far sooner than a search for cycles would."""
+        for part in (*self.functions.values(), *self.classes, self.scope, self):
+            if isinstance(part, Function) and "scope" in vars(part):
+                vars(part.scope).clear()
+            vars(part).clear()
 
     def reached(self) -> list[Function]:
         return [function for function in self.functions.values() if function.facts]

@@ -1,10 +1,8 @@
 """Resolve names across the files of a project."""
 
 import ast
-import collections
 import functools
-from collections.abc import Callable, Iterable
-from pathlib import PurePath
+from collections.abc import Callable
 from typing import Any
 
 from exportable.codemod.analysis.modules import (
@@ -17,6 +15,7 @@ from exportable.codemod.analysis.modules import (
     Scope,
     last_name,
 )
+from exportable.codemod.analysis.paths import Paths
 from exportable.codemod.analysis.values import (
     NOTHING,
     OTHER,
@@ -48,17 +47,12 @@ def literal(node: ast.Constant) -> Value:
 class Names:
     """`load` gives the module at one of `paths`, or None if it can't be read."""
 
-    def __init__(self, paths: Iterable[str], load: Callable[[str], Module | None]) -> None:
+    def __init__(self, paths: Paths, load: Callable[[str], Module | None]) -> None:
+        self.paths = paths
         self.load = load
-        self._paths: dict[str, list[tuple[tuple[str, ...], str]]] = collections.defaultdict(list)
-        for path in paths:
-            if parts := _parts(path):
-                self._paths[parts[-1]].append((parts, path))
         self._known: dict[tuple[Any, str], Value] = {}
+        self._assigned: dict[Function, list[tuple[str, Value]]] = {}
         self._lineages: dict[Class, list[Class]] = {}
-
-    def has_module(self, name: str) -> bool:
-        return bool(self._paths.get(name))
 
     def lookup(self, scope: Scope, name: str) -> Value:
         """What `name` means in `scope`, for a name that is not one of its own variables."""
@@ -117,7 +111,8 @@ class Names:
                 found = self.lookup(owner.scope, name)
                 if found.refs - {f"builtins.{name}"}:
                     return found
-                return self._module_at((*_parts(owner.path), name), owner, exact=True) or OTHER
+                parts = (*self.paths.parts[owner.path], name)
+                return self._module_at(parts, owner, exact=True) or OTHER
             case Class():
                 method = self.method(owner, name)
                 if method is None:
@@ -145,18 +140,22 @@ class Names:
         if (owner, "") not in self._known:
             self._known[owner, ""] = OTHER
             for init in filter(None, (c.methods.get("__init__") for c in self.lineage(owner))):
-                for attribute, node in init.assigned_to_self:
-                    value = self.constant(init.scope, node)
+                for attribute, value in self._assigned_by(init):
                     earlier = self._known.get((owner, attribute), value)
                     self._known[owner, attribute] = join_all([earlier, value])
         found = self._known.get((owner, name), OTHER)
         return found if found.refs or found.element().refs else OTHER
 
+    def _assigned_by(self, init: Function) -> list[tuple[str, Value]]:
+        if init not in self._assigned:
+            pairs = init.assigned_to_self()
+            self._assigned[init] = [(name, self.constant(init.scope, node)) for name, node in pairs]
+            init.shelve()
+        return self._assigned[init]
+
     def _imported(self, importer: Module, entry: Import) -> Value:
-        parts = tuple(filter(None, entry.module.split(".")))
-        if entry.level:
-            parts = (*PurePath(importer.path).parts[: -entry.level], *parts)
-        elif parts[0] in LIBRARIES:
+        parts = self.paths.named(importer.path, entry.module, entry.level)
+        if not entry.level and parts[0] in LIBRARIES:
             return reference(".".join(filter(None, [entry.module, entry.name])))
         home = self._module_at(parts, importer, exact=bool(entry.level))
         if entry.name is None:
@@ -169,26 +168,13 @@ class Names:
         return inside or (OTHER if home else reference(f"{entry.module}.{entry.name}"))
 
     def _module_at(self, parts: tuple[str, ...], importer: Module, exact: bool) -> Value | None:
-        """The module whose path ends in `parts`. Of several, the one nearest to `importer`."""
-        here = _parts(importer.path)
-        matches = [
-            (sum(a == b for a, b in zip(here, found, strict=False)), -len(found), path)
-            for found, path in self._paths.get(parts[-1] if parts else "", ())
-            if (found if exact else found[-len(parts) :]) == parts
-        ]
-        module = self.load(max(matches)[-1]) if matches else None
+        path = self.paths.find(parts, importer.path, exact)
+        module = self.load(path) if path else None
         return reference(module) if module else None
 
 
 #: A library's name is met again and again, and each time gives the same object.
 _library = functools.lru_cache(4096)(reference)
-
-
-@functools.lru_cache(64)
-def _parts(path: str) -> tuple[str, ...]:
-    *folders, name = PurePath(path).parts or [""]
-    stem = name.removesuffix(".py")
-    return tuple(folders) if stem == "__init__" else (*folders, stem)
 
 
 def _instance(of: Any) -> Value:

@@ -29,7 +29,9 @@ class Project:
         self._running: list[Function] = []
         self._visits: collections.Counter[Function] = collections.Counter()
         self._settled = False
+        #: For each class that has had an attribute read, the methods of all its relatives.
         self._method_names: dict[Class, frozenset[str]] = {}
+        self._stored_on: set[Class] = set()
 
     def add_class(self, owner: Class) -> None:
         """Make the overrides in `owner` reachable from the methods of its ancestors."""
@@ -49,6 +51,13 @@ class Project:
             while self._waiting:
                 self._analyse(next(iter(self._waiting)))
         self._settled = True
+
+    def footprint(self) -> set[str]:
+        """The files whose analysis bears on this one, or that this one bears on."""
+        owners = {*self.subclasses, *self._method_names, *self._stored_on}
+        owners.update(function.owner for function in self._visits if function.owner)
+        classes = (relative for owner in owners for relative in self.names.lineage(owner))
+        return {c.scope.module.path for c in classes} | {f.module.path for f in self._visits}
 
     def call(self, caller: Function, callee: Function, arguments: dict[str, Value]) -> Value:
         """Record a call, and say what it returns."""
@@ -91,6 +100,7 @@ class Project:
         return join_all(found)
 
     def store(self, owner: Class, name: str, value: Value) -> None:
+        self._stored_on.add(owner)
         before = owner.stored.get(name, NOTHING)
         if not self._settled and (after := join(before, value.doubted())) != before:
             owner.stored[name] = after
@@ -101,8 +111,8 @@ class Project:
         new = Module(old.path, source)
         old.open_scopes()
         new.open_scopes()
-        names = {function.node.name for function in _in_order(old)}  # type: ignore[union-attr]
-        kept = [function for function in _in_order(new) if function.node.name in names]  # type: ignore[union-attr]
+        names = {function.name for function in _in_order(old)}
+        kept = [function for function in _in_order(new) if function.name in names]
         for was, now in zip(_in_order(old), kept, strict=True):
             now.arguments, now.result = was.arguments, was.result
             now.entry, now.callers = was.entry, was.callers
@@ -136,5 +146,5 @@ class Project:
 
 def _in_order(module: Module) -> list[Function]:
     """The module's `def`s, which no fix removes or reorders. One that a fix adds has a new name."""
-    named = (f for f in module.functions.values() if not isinstance(f.node, ast.Lambda))
+    named = (f for node, f in module.functions.items() if not isinstance(node, ast.Lambda))
     return sorted(named, key=lambda function: function.line)

@@ -248,6 +248,8 @@ def _arm(site: Site, body: list[ast.stmt]) -> Arm | None:
     arm = Arm([], [], [])
     inside = {part for statement in body for part in ast.walk(statement)}
     for statement in [line for node in body for line in _as_traced(site, node, arm)]:
+        if statement not in site.facts.before:  # no export gets here, so nothing is known of it
+            return None
         match statement:
             case ast.Assign(targets=[target]) | ast.AnnAssign(target=target, value=ast.expr()):
                 assert statement.value is not None
