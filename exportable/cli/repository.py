@@ -106,10 +106,11 @@ def examine(
     if not files:
         return outcome
 
-    real = {os.path.realpath(path) for path in (*files, *outcome.skipped)}
-    around = (path for path in finder.context(named) if os.path.realpath(path) not in real)
+    real = {path: os.path.realpath(path) for path in (*files, *outcome.skipped)}
+    known = set(real.values())
+    around = (path for path in finder.context(named) if os.path.realpath(path) not in known)
     sources = {path: file.text for path, file in (files | _read(around, {})).items()}
-    roots = [path.resolve() for path in named]
+    roots = tuple(os.path.join(os.path.realpath(path), "") for path in named)
     for chosen, members in groups.items():
         if not chosen.select:
             continue
@@ -127,7 +128,7 @@ def examine(
             if path in members and result.skipped:
                 outcome.skipped[path] = result.skipped
             elif path in members:
-                outside = not any(map(path.resolve().is_relative_to, roots))
+                outside = not os.path.join(real[path], "").startswith(roots)
                 outcome.files += [
                     FileReport(files[path], result.source, result.findings, result.fixed, outside)
                 ]

@@ -118,12 +118,14 @@ def steps(quiet: bool = False) -> Iterator[Callable[[str], None]]:
 @contextlib.contextmanager
 def progress_bar(label: str, quiet: bool = False) -> Iterator[Callable[[int, int], None]]:
     """Yields a function of (done, total). Only a terminal shows it."""
+    output = console(stderr=True)
+    if quiet or not output.is_terminal:
+        yield lambda done, total: None
+        return
     from rich.progress import Progress
 
-    output = console(stderr=True)
-    hidden = quiet or not output.is_terminal
     # No refresh thread, since the work may fork.
-    with Progress(console=output, transient=True, auto_refresh=False, disable=hidden) as progress:
+    with Progress(console=output, transient=True, auto_refresh=False) as progress:
         task = progress.add_task(label, total=None)
 
         def advance(done: int, total: int) -> None:

@@ -13,7 +13,7 @@ from exportable.codemod.analysis.names import LIBRARIES
 from exportable.codemod.analysis.paths import Paths
 
 #: Unrelated files are put together up to this much text, since each batch has a cost of its own.
-BATCH_CHARACTERS = 1_500_000
+BATCH_CHARACTERS = 3_000_000
 
 _FROM = re.compile(r"from (\.*)([\w.]*) import (\([^)]*\)|.*)")
 _IMPORT = re.compile(r"\nimport ([\w.]+)")

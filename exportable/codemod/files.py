@@ -24,9 +24,14 @@ class SourceFile:
     """A file as it was read. `text` keeps the line endings, and has no byte order mark."""
 
     path: Path
-    data: bytes
     encoding: str
     text: str
+    #: Its bytes, in the rare case that encoding `text` gives others.
+    irregular: bytes | None = None
+
+    @property
+    def data(self) -> bytes:
+        return self.irregular or self.text.encode(self.encoding)
 
     @classmethod
     def read(cls, path: Path) -> "SourceFile":
@@ -45,7 +50,8 @@ class SourceFile:
             raise FileError("UTF-16 or binary, which Python cannot run: save it as UTF-8")
         encoding = _declared_encoding(data)
         try:
-            return cls(path, data, encoding, data.decode(encoding))
+            text = data.decode(encoding)
+            return cls(path, encoding, text, None if _encodes_as(text, encoding, data) else data)
         except UnicodeDecodeError as error:
             line = data.count(b"\n", 0, error.start) + 1
             raise FileError(
@@ -59,7 +65,7 @@ class SourceFile:
         """`text` as this file would hold it, checked to compile and to read back the same."""
         try:
             data = text.encode(self.encoding)
-            if self.text.encode(self.encoding) != self.data:
+            if self.irregular:
                 raise FileError(f"writing it as {self.encoding} would change unrelated bytes")
             if data.decode(_declared_encoding(data)) != text:
                 raise FileError("the fix would displace the encoding declaration")
@@ -82,6 +88,13 @@ class SourceFile:
             write_atomically(self.path, data)
         except OSError as error:
             raise FileError(f"cannot be written: {error.strerror}") from None
+
+
+def _encodes_as(text: str, encoding: str, data: bytes) -> bool:
+    try:
+        return text.encode(encoding) == data
+    except UnicodeError:
+        return False
 
 
 def _declared_encoding(data: bytes) -> str:

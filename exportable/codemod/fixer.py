@@ -166,8 +166,7 @@ def _by_type(rules: Sequence[Rule], whole_file: bool) -> dict[type | str, list[R
 
 
 def _top_level(module: Module) -> Facts:
-    for node in module.functions:
-        module.fill(node)
+    module.fill_all()
     function = Function(ast.parse("def _(): pass").body[0], module.scope)  # type: ignore[arg-type]
     function.body = module.tree.body
     return Facts(function)

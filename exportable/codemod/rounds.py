@@ -4,7 +4,7 @@ import ast
 import dataclasses
 import itertools
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from exportable.codemod.analysis.modules import Class, Module, last_name
@@ -40,7 +40,7 @@ class Round:
 
     def __init__(
         self,
-        batch: Iterable[str],
+        batch: Sequence[str],
         texts: Mapping[str, str],
         paths: Paths,
         trees: Mapping[str, ast.Module],
@@ -107,6 +107,9 @@ class Round:
             return Checked(skipped=_TOO_DEEP)
         except SyntaxError as error:
             return Checked(skipped=f"it would not compile once fixed: {error.msg}")
+        for function in module.reached():
+            if function.facts:
+                function.facts.drop_indexes()
         text = outcome.module.source.text
         return Checked(None if text == self.texts[path] else text, outcome.remaining, outcome.fixed)
 

@@ -1,10 +1,11 @@
 """Source text, and edits to it that leave every other character alone."""
 
+import array
 import ast
 import bisect
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 Located = ast.expr | ast.stmt | ast.keyword | ast.alias
@@ -32,8 +33,8 @@ class Source:
         self.origins = origins
 
     @functools.cached_property
-    def starts(self) -> list[int]:
-        return [0, *(match.end() for match in _NEWLINE.finditer(self.text))]
+    def starts(self) -> Sequence[int]:
+        return array.array("i", [0, *map(re.Match.end, _NEWLINE.finditer(self.text))])
 
     @functools.cached_property
     def newline(self) -> str:

@@ -174,8 +174,7 @@ class Expressions:
 
     def read(self, node: ast.Name) -> Value:
         if variable := self.variables.get(node.id):
-            self.facts.bindings[node] = variable.bindings
-            self.facts.readings += (node, variable.bindings)
+            self.facts.note_read(node, variable.bindings)
             return variable.value
         outer = self.function.outer.function
         while outer and node.id not in self.function.scope.names:

@@ -40,9 +40,9 @@ class Facts:
         #: The variables as each statement starts.
         self.before: dict[ast.stmt, Variables] = {}
         #: For each name that is read, its bindings.
-        self.bindings: dict[ast.AST, frozenset[ast.AST]] = {}
-        #: Each reading of a name, followed by the bindings that it had then.
-        self.readings: list[Any] = []
+        self.bindings: dict[Any, frozenset[ast.AST]] = {}
+        #: All that `bindings` has held, in order. Empty until a loop reads a name again.
+        self._readings: list[tuple[Any, frozenset[ast.AST]]] = []
         #: Bindings that are used as only a tensor can be, and names tested with `isinstance`.
         self.tensors: set[ast.AST] = set()
         self.type_tested: set[str] = set()
@@ -51,11 +51,22 @@ class Facts:
         #: Everything that each variable ever holds, which is what a nested function may see.
         self.ever: dict[str, Value] = {}
 
+    def note_read(self, name: ast.Name, bindings: frozenset[ast.AST]) -> None:
+        if self._readings or self.bindings.get(name, bindings) != bindings:
+            self._readings = self._readings or list(self.bindings.items())
+            self._readings.append((name, bindings))
+        self.bindings[name] = bindings
+
+    def drop_indexes(self) -> None:
+        """Free what only rules ask for. It is worked out again if they do."""
+        vars(self).pop("reads", None)
+        vars(self).pop("parents", None)
+
     @functools.cached_property
     def reads(self) -> dict[ast.AST, dict[ast.Name, None]]:
         """For each binding, the names that read it."""
         reads: dict[ast.AST, dict[ast.Name, None]] = {}
-        for name, bindings in zip(self.readings[::2], self.readings[1::2], strict=True):
+        for name, bindings in self._readings or self.bindings.items():
             for binding in bindings:
                 reads.setdefault(binding, {})[name] = None
         return reads

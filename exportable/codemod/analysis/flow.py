@@ -17,6 +17,7 @@ class Flow(Expressions):
         self.result = NOTHING
         self.jumps: list[Variables] = []
         self.loop_depth = 0
+        self.snapshot: Variables = {}
         self.function.facts = self.facts
         for parameter, value in initial_values(self.function, self.project.axes == "all"):
             self.set(parameter.arg, parameter, value)
@@ -27,7 +28,9 @@ class Flow(Expressions):
         return all(map(self.statement, body))
 
     def statement(self, node: ast.stmt) -> bool:
-        self.facts.before[node] = self.variables.copy()
+        if self.variables != self.snapshot:
+            self.snapshot = self.variables.copy()
+        self.facts.before[node] = self.snapshot
         match node:
             case ast.Assign():
                 value = self.evaluate(node.value)

@@ -49,6 +49,11 @@ def statements(body: list[ast.stmt]) -> Iterator[ast.stmt]:
                     yield from statements(getattr(part, field, []))
 
 
+@functools.lru_cache(256)
+def _shared_set(*names: str) -> frozenset[str]:
+    return frozenset(names)
+
+
 class Function:
     """A function, and what its callers have been seen to give it and get from it."""
 
@@ -58,8 +63,7 @@ class Function:
         self.outer = scope
         self.owner = owner
         self.name: str = getattr(node, "name", "<lambda>")
-        decorators = getattr(node, "decorator_list", [])
-        self.decorators = {last_name(decorator) for decorator in decorators}
+        self.decorators = _shared_set(*map(last_name, getattr(node, "decorator_list", ())))
         self.line = first_line(node)
         self.arguments: dict[str, Value] = {}
         self.result = NOTHING
@@ -76,8 +80,7 @@ class Function:
         """Free its tree until that is next needed, unless the analysis has been through it."""
         if self.module.lean and self.facts is None and isinstance(self._node, ast.FunctionDef):
             shelf.shelve(self._node, self.module.source)
-            if shelf.is_shelved(self._node):
-                vars(self).pop("body", None)
+            vars(self).pop("body", None)
 
     @functools.cached_property
     def body(self) -> list[ast.stmt]:
@@ -202,7 +205,7 @@ class Scope:
 
 
 class Module:
-    """If it is `lean`, functions in `tree` are empty until they are asked for. See `shelf`."""
+    """If it is `lean`, most statements in `tree` are empty until asked for. See `shelf`."""
 
     def __init__(
         self, path: str, source: Source, tree: ast.Module | None = None, lean: bool = False
@@ -215,14 +218,30 @@ class Module:
         self.functions: dict[Definition, Function] = {}
         self.classes: list[Class] = []
         self.scope = Scope(self, self.tree.body)
-        for function in self.functions.values() if tree is None else ():
-            if function.name != "forward":
-                function.shelve()
+        if lean and tree is None:
+            self._make_lean()
+
+    def _make_lean(self) -> None:
+        annotations: dict[str, ast.expr] = {}
+        for node in self._shelvable():
+            if isinstance(node, ast.FunctionDef) and node.name == "forward":
+                shelf.share_annotations(node, self.source, annotations)
+            else:
+                shelf.shelve(node, self.source)
+
+    def _shelvable(self) -> list[ast.stmt]:
+        members = (node for owner in self.classes for node in owner.node.body)
+        nodes = dict.fromkeys([*self.functions, *members])
+        return [node for node in nodes if isinstance(node, ast.stmt)]
 
     def fill(self, node: Any) -> None:
-        """Give `node` its contents back, if it is a function that has been emptied."""
+        """Give `node` its contents back, if it has been emptied."""
         if shelf.is_shelved(node):
             shelf.restore(node, self.source)
+
+    def fill_all(self) -> None:
+        for node in self._shelvable():
+            self.fill(node)
 
     def open_scopes(self) -> None:
         """Index the functions and classes that are defined inside functions and classes."""

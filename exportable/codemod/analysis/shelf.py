@@ -1,6 +1,6 @@
-"""Drop the tree of a function, and parse it again if it turns out to be needed.
+"""Drop the tree of a statement, and parse it again if it turns out to be needed.
 
-A tree takes thirty times the memory of its text, and most functions are never reached.
+A tree takes thirty times the memory of its text, and most of a file is never reached.
 """
 
 import ast
@@ -9,8 +9,15 @@ import warnings
 
 from exportable.codemod.text import Source
 
-_DEFINES = re.compile(r"def\s|class\s|lambda|\f")
-_NO_ARGUMENTS = ast.arguments([], [], None, [], [], None, [])
+#: The fields that are dropped. A function keeps its name and its decorators.
+_FIELDS: dict[type[ast.AST], tuple[str, ...]] = {
+    ast.FunctionDef: ("body", "args", "returns"),
+    ast.Assign: ("value", "targets"),
+    ast.AnnAssign: ("value", "target", "annotation"),
+    ast.Expr: ("value",),
+}
+_DEFINITION = re.compile(r"[\r\n][ \t]*+(?:def|class|async)\b")
+_LAMBDA = re.compile(r"lambda\b")
 
 
 def parse(text: str, path: str) -> ast.Module:
@@ -19,25 +26,35 @@ def parse(text: str, path: str) -> ast.Module:
         return ast.parse(text, path)
 
 
-def shelve(node: ast.FunctionDef, source: Source) -> None:
-    """Empty `node`, unless it defines something: the analysis knows that by its node."""
+def shelve(node: ast.stmt, source: Source) -> None:
+    """Empty `node` if its lines can be parsed alone, and define nothing that is known by a node."""
+    if type(node) not in _FIELDS or is_shelved(node) or source.indent(node) is None:
+        return
     lines = _lines(node, source)
-    if not _DEFINES.search(lines, node.col_offset + 1) and not lines.rstrip().endswith("\\"):
-        node.body, node.args, node.returns = [], _NO_ARGUMENTS, None
+    if not ("\f" in lines or _DEFINITION.search(lines) or _LAMBDA.search(lines)):
+        for field in _FIELDS[type(node)]:
+            delattr(node, field)
 
 
 def is_shelved(node: ast.AST) -> bool:
-    return type(node) is ast.FunctionDef and not node.body
+    return type(node) in _FIELDS and _FIELDS[type(node)][0] not in node.__dict__
 
 
-def restore(node: ast.FunctionDef, source: Source) -> None:
+def restore(node: ast.stmt, source: Source) -> None:
     """Fill an emptied `node` with new nodes that have the places of the old."""
     opening = "if 1:" if node.col_offset else ""
-    (parsed,) = parse(opening + "\n" * (node.lineno - 1) + _lines(node, source), "<def>").body
-    (whole,) = parsed.body if isinstance(parsed, ast.If) else [parsed]
-    assert isinstance(whole, ast.FunctionDef)
-    node.body, node.args, node.returns = whole.body, whole.args, whole.returns
+    (parsed,) = parse(opening + "\n" * (node.lineno - 1) + _lines(node, source), "<shelf>").body
+    whole = parsed.body[0] if isinstance(parsed, ast.If) else parsed
+    for field in _FIELDS[type(node)]:
+        setattr(node, field, getattr(whole, field))
 
 
-def _lines(node: ast.FunctionDef, source: Source) -> str:
+def share_annotations(node: ast.FunctionDef, source: Source, known: dict[str, ast.expr]) -> None:
+    """Give the parameters one tree for each spelling of a type. No rule reports a line there."""
+    for parameter in (*node.args.args, *node.args.kwonlyargs):
+        if parameter.annotation and "(" not in (text := source.of(parameter.annotation)):
+            parameter.annotation = known.setdefault(text, parameter.annotation)
+
+
+def _lines(node: ast.stmt, source: Source) -> str:
     return source.text[source.starts[node.lineno - 1] : source.line_end(node)]

@@ -1,22 +1,30 @@
 """What is known about the value of an expression."""
 
-import enum
 import functools
 from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 
-class Kind(enum.Enum):
-    NOTHING = enum.auto()  # None, or no value yet
-    OTHER = enum.auto()  # anything that does not come from the inputs: settings, weights, code
-    NUMBER = enum.auto()
-    SEQUENCE = enum.auto()
-    TENSOR = enum.auto()
-    INPUT = enum.auto()  # comes from the inputs: a tensor, or perhaps a container of them
-    ARRAY = enum.auto()  # numpy
+class Kind:
+    """Not an `Enum`, whose members take four times as long to read in Python 3.11."""
 
-    __hash__ = object.__hash__  # that of `Enum` is written in Python, and values are hashed often
+    NOTHING: ClassVar["Kind"]  # None, or no value yet
+    OTHER: ClassVar["Kind"]  # anything that does not come from the inputs: settings, weights, code
+    NUMBER: ClassVar["Kind"]
+    SEQUENCE: ClassVar["Kind"]
+    TENSOR: ClassVar["Kind"]
+    INPUT: ClassVar["Kind"]  # comes from the inputs: a tensor, or perhaps a container of them
+    ARRAY: ClassVar["Kind"]  # numpy
 
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"Kind.{self.name}"
+
+
+for _name in Kind.__annotations__:
+    setattr(Kind, _name, Kind(_name))
 
 _TENSORLIKE = (Kind.TENSOR, Kind.INPUT)
 
@@ -135,7 +143,8 @@ def derived(kind: Kind, *sources: Value, **fields: Any) -> Value:
     """A value that varies as `sources` do. It holds no other value, and refers to no code."""
     size = data = ragged = False
     for source in sources:
-        size, data, ragged = size or source.size, data or source.data, ragged or source.ragged
+        if source is not OTHER:
+            size, data, ragged = size or source.size, data or source.data, ragged or source.ragged
     if ragged and kind is not Kind.NUMBER:
         fields.setdefault("ragged", True)
     return _shared(kind, size, data, **fields)

@@ -1,5 +1,4 @@
 import ast
-import re
 from typing import NamedTuple
 
 from exportable.codemod import blocks
@@ -40,8 +39,6 @@ _HELPERS = [
     ),
 ]
 _MOST_STATEMENTS = 16
-#: Every copy has one of these. A digest is dear, so other functions get none.
-_TELLING = re.compile(r"//|masked_fill|interpolate|einsum")
 
 
 @rule(
@@ -69,7 +66,7 @@ def check(site: Site, node: ast.FunctionDef) -> Problem | None:
     tracing, and leaves the copy for every other run. Exports need no fix: a patch recognises the
     same copies.
     """
-    if len(node.body) > _MOST_STATEMENTS or not _TELLING.search(site.source.of(node)):
+    if len(node.body) > _MOST_STATEMENTS or not _may_be_a_copy(site.source.of(node)):
         return None
     own = digest(node)
     helper = next((h for h in _HELPERS if _digest(site, own, h) in h.digests), None)
@@ -90,6 +87,12 @@ def check(site: Site, node: ast.FunctionDef) -> Problem | None:
         edits = [Edit(start, start, "".join(indent + text + source.newline for text in lines))]
     message = f"`{node.name}` is a copy of {helper.owner}'s, which exports badly"
     return Problem(node, message, edits)
+
+
+def _may_be_a_copy(text: str) -> bool:
+    """A digest is dear, so a function gets none unless it has the words of one of the helpers."""
+    moves_windows = "//" in text and ("permute" in text or "transpose" in text)
+    return moves_windows or any(word in text for word in ("masked_fill", "interpolate", "einsum"))
 
 
 def _digest(site: Site, own: str, helper: _Helper) -> str | None:
