@@ -104,7 +104,7 @@ class _Imports:
     def _outline(self, path: str) -> _Outline:
         if path in self._outlines:
             return self._outlines[path]
-        text, find = self.texts[path], self.paths.find
+        text, find = "\n" + self.texts[path], self.paths.find
         found = _Outline(set(), set(), set(), collections.defaultdict(list), [])
         for function, owner, bases in _DEFINITION.findall(text):
             found.functions.add(function)

@@ -50,9 +50,7 @@ class Round:
         self.skipped: dict[str, str] = {}
         self.project = Project(Names(paths, self.load))
         for path in batch:
-            if may_hold_models(text := texts[path]) and (module := self.load(path)):
-                if text.count("class ") > len(module.classes):
-                    module.open_scopes()
+            if may_hold_models(texts[path]) and (module := self.load(path)):
                 for owner in list(module.classes):
                     self.project.add_class(owner)
                     if "forward" in owner.methods and self.is_model(owner):
@@ -85,7 +83,10 @@ class Round:
             try:
                 if len(text) > MAX_CHARACTERS:
                     raise ValueError(f"it is longer than {MAX_CHARACTERS:,} characters")
-                self.modules[path] = Module(path, Source(text), self.trees.get(path), lean=True)
+                module = Module(path, Source(text), self.trees.get(path), lean=True)
+                if may_hold_models(text) and text.count("class ") > len(module.classes):
+                    module.open_scopes()
+                self.modules[path] = module
             except SyntaxError as error:
                 self.skipped[path] = f"it can't be parsed: {error.msg} (line {error.lineno})"
             except (RecursionError, MemoryError):

@@ -77,8 +77,9 @@ class Function:
         return self._node
 
     def shelve(self) -> None:
-        """Free its tree until that is next needed, unless the analysis has been through it."""
-        if self.module.lean and self.facts is None and isinstance(self._node, ast.FunctionDef):
+        """Free its tree until that is next needed, unless the analysis refers to its nodes."""
+        in_use = self.facts or self.callers
+        if self.module.lean and not in_use and isinstance(self._node, ast.FunctionDef):
             shelf.shelve(self._node, self.module.source)
             vars(self).pop("body", None)
 
