@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -164,6 +165,22 @@ def test_neither_torch_nor_the_users_code_is_imported(write):
         assert not {{"torch", "net"}} & set(sys.modules)
     """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_check_does_not_import_libcst(write):
+    """Though it works out each fix, to say whether there is one."""
+    from_rules = (rule.before for rule in RULES.values() if not rule.on_request)
+    head = "import math, torch, numpy as np, torch.nn.functional as F\nclass N(torch.nn.Module):\n"
+    for number, body in enumerate(from_rules):
+        write(f"n{number}.py", f"{head}  def forward(self, x):\n{textwrap.indent(body, '    ')}")
+    script = """if True:
+        import sys
+        from exportable.cli.app import app
+        app(["check", "--format", "concise"], standalone_mode=False)
+        assert "libcst" not in sys.modules
+    """
+    done = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+    assert b"EX204" in done.stdout
 
 
 FROZEN = "import torch\nclass N(torch.nn.Module):\n    def forward(self, x):\n"
