@@ -186,15 +186,19 @@ def conditions(results: Sequence[Result]) -> str:
 
 
 def codemod(result: Result) -> str:
-    times = result["seconds"]
+    times, peaks = result["seconds"], result.get("peak_bytes")
     base = median(times["ast.parse"])
+    header = ["Command", "Time", "Against `ast.parse`", *["Peak memory"] * bool(peaks)]
     rows = (
-        [name, _time(samples), _ratio(median(samples), base)] for name, samples in times.items()
+        [name, _time(samples), _ratio(median(samples), base)]
+        + ([_size(max(peaks[name]))] if peaks else [])
+        for name, samples in times.items()
     )
     return (
         f"{result['package']}: {counted(result['files'], 'file')}, {result['lines']:,} lines."
         f" {result['machine']['cpu']}, {result['machine']['cores']} cores.\n\n"
-        + _table(["Command", "Time", "Against `ast.parse`"], rows)
+        + _table(header, rows)
+        + (f"\n\n{codemod(result['large'])}" if "large" in result else "")
     )
 
 

@@ -182,3 +182,16 @@ def test_the_codemod_benchmark(tmp_path):
     printed = CliRunner().invoke(codemod.app, arguments, catch_exceptions=False).stdout
     assert "1 file, 2 lines" in printed
     assert "exportable fix --diff --jobs 1" in json.loads(output.read_text())["seconds"]
+
+
+def test_the_codemod_benchmark_checks_a_large_folder_and_a_few_of_its_files(tmp_path):
+    for name in ("small/a.py", *(f"large/{n}.py" for n in range(5))):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("def forward(x):\n    return x\n")
+    output = tmp_path / "codemod.json"
+    arguments = ["--source", str(tmp_path / "small"), "--large", str(tmp_path / "large")]
+    printed = CliRunner().invoke(codemod.app, [*arguments, "--repeats", "1", "-o", str(output)])
+    assert "large: 5 files, 10 lines" in printed.stdout
+    assert "| exportable check, 3 files |" in printed.stdout
+    peaks = json.loads(output.read_text())["large"]["peak_bytes"]
+    assert peaks["exportable check --jobs 1"] > peaks["ast.parse"]
