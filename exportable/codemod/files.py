@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import io
 import os
+import re
 import shutil
 import stat
 import tempfile
@@ -13,6 +14,7 @@ import warnings
 from pathlib import Path
 
 MAX_BYTES = 2 * 2**20
+_NEWLINE = re.compile(rb"\r\n|\r|\n")
 
 
 class FileError(Exception):
@@ -100,7 +102,7 @@ def _encodes_as(text: str, encoding: str, data: bytes) -> bool:
 def _declared_encoding(data: bytes) -> str:
     # Python reads the declaration whatever else the first two lines hold, and however they end.
     has_mark = data.startswith(codecs.BOM_UTF8)
-    head = b"\n".join(data.removeprefix(codecs.BOM_UTF8).splitlines()[:2])
+    head = b"\n".join(_NEWLINE.split(data.removeprefix(codecs.BOM_UTF8), 2)[:2])
     head = codecs.BOM_UTF8 * has_mark + head.decode("ascii", "replace").encode("ascii", "replace")
     try:
         return tokenize.detect_encoding(io.BytesIO(head).readline)[0]

@@ -12,12 +12,14 @@ from exportable.codemod.analysis.names import Names
 from exportable.codemod.analysis.paths import Paths
 from exportable.codemod.analysis.project import Project
 from exportable.codemod.analysis.vocabulary import AUGMENTATIONS, DATA_MODULES, LOSSES
-from exportable.codemod.batches import may_hold_models
+from exportable.codemod.batches import may_hold_models, size
 from exportable.codemod.fixer import fix_module
 from exportable.codemod.rule import Problem, Rule, SourceFinding
 from exportable.codemod.text import Source
 
 MAX_CHARACTERS = 2_000_000
+#: A batch of less text than this keeps its trees whole, which is quicker.
+_WORTH_SHELVING = 7_000_000
 _TOO_DEEP = "it is nested too deeply to analyse"
 _LAYERS = re.compile(r"\bnn\.[A-Z]\w*\(|\b(Conv|Linear|Parameter)\w*\(|register_buffer")
 
@@ -46,6 +48,7 @@ class Round:
         trees: Mapping[str, ast.Module],
     ) -> None:
         self.texts, self.trees = texts, trees
+        self.lean = size(batch, texts) > _WORTH_SHELVING
         self.modules: dict[str, Module] = {}
         self.skipped: dict[str, str] = {}
         self.project = Project(Names(paths, self.load))
@@ -83,7 +86,7 @@ class Round:
             try:
                 if len(text) > MAX_CHARACTERS:
                     raise ValueError(f"it is longer than {MAX_CHARACTERS:,} characters")
-                module = Module(path, Source(text), self.trees.get(path), lean=True)
+                module = Module(path, Source(text), self.trees.get(path), self.lean)
                 if may_hold_models(text) and text.count("class ") > len(module.classes):
                     module.open_scopes()
                 self.modules[path] = module

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from exportable import codemod
-from exportable.codemod import batches, runner, workers
+from exportable.codemod import batches, rounds, runner, workers
 from exportable.codemod.analysis.paths import Paths
 
 MODEL = """
@@ -53,11 +53,12 @@ def codes(found):
 
 @pytest.fixture
 def divide(monkeypatch):
-    """From the call on, any project is large enough to divide and to share out."""
+    """From the call on, any project is large enough to divide, to share out and to shelve."""
 
     def divide(guess=True):
         monkeypatch.setattr(batches, "BATCH_CHARACTERS", 1)
         monkeypatch.setattr(runner, "_WORTH_A_POOL", 0)
+        monkeypatch.setattr(rounds, "_WORTH_SHELVING", 0)
         if not guess:
             monkeypatch.setattr(batches._Imports, "links", lambda self: ())
 

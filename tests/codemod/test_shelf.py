@@ -4,6 +4,7 @@ import ast
 
 import pytest
 
+from exportable.codemod import rounds
 from exportable.codemod.analysis import shelf
 from exportable.codemod.analysis.modules import Module
 from exportable.codemod.text import Source
@@ -41,6 +42,11 @@ SAVED = {
     "no last newline": str.rstrip,
     "form feeds": lambda text: text.replace("\n    def ", "\n\f    def ").replace("\nc", "\n\fc"),
 }
+
+
+@pytest.fixture(autouse=True)
+def _shelving(monkeypatch):
+    monkeypatch.setattr(rounds, "_WORTH_SHELVING", 0)
 
 
 @pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)

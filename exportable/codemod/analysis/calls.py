@@ -115,7 +115,7 @@ def _run(
             case Class():
                 if method := names.method(ref, "__init__"):
                     _enter(flow, node, method, args, bound=True)
-                results.append(reference(Instance(ref)))
+                results.append(ref.instance)
     found = join_all(results)
     if found.kind is not Kind.NOTHING and (found.kind is not Kind.OTHER or found.refs):
         return found

@@ -8,6 +8,8 @@ from exportable.codemod.analysis.modules import last_name
 from exportable.codemod.analysis.parameters import initial_values
 from exportable.codemod.analysis.values import NOTHING, OTHER, Kind, Value, join
 
+_MISSING = Variable(NOTHING, frozenset([UNBOUND]))
+
 
 class Flow(Expressions):
     """Each method that takes statements says whether control can go on past them."""
@@ -114,10 +116,14 @@ class Flow(Expressions):
 
 def _merge(paths: list[Variables]) -> Variables:
     merged = paths[0]
-    missing = Variable(NOTHING, frozenset([UNBOUND]))
     for other in paths[1:]:
         for name in merged.keys() | other.keys():
-            a, b = merged.get(name, missing), other.get(name, missing)
+            a, b = merged.get(name, _MISSING), other.get(name, _MISSING)
             if a is not b:
-                merged[name] = Variable(join(a.value, b.value), a.bindings | b.bindings)
+                merged[name] = Variable(join(a.value, b.value), _union(a.bindings, b.bindings))
     return merged
+
+
+def _union(a: frozenset[ast.AST], b: frozenset[ast.AST]) -> frozenset[ast.AST]:
+    """`a | b`, but no new set if one of them will do."""
+    return a if a >= b else b if b >= a else a | b

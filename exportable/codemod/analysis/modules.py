@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from exportable.codemod.analysis import shelf
-from exportable.codemod.analysis.values import NOTHING, Value
+from exportable.codemod.analysis.values import NOTHING, Value, reference
 from exportable.codemod.text import Source
 from exportable.digests.syntax import children, walk
 
@@ -132,7 +132,11 @@ class Class:
                     self.methods[child.name] = method
         #: What reachable code stores on instances, and the functions that read it.
         self.stored: dict[str, Value] = {}
-        self.readers: dict[str, dict[Function, None]] = {}
+        self.readers: dict[str, tuple[Function, ...]] = {}
+
+    @functools.cached_property
+    def instance(self) -> Value:
+        return reference(Instance(self))
 
 
 class Instance(NamedTuple):

@@ -10,7 +10,6 @@ from exportable.codemod.analysis.modules import (
     Class,
     Function,
     Import,
-    Instance,
     Module,
     Scope,
     last_name,
@@ -179,7 +178,7 @@ _library = functools.lru_cache(4096)(reference)
 
 def _instance(of: Any) -> Value:
     if isinstance(of, Class):
-        return reference(Instance(of))
+        return of.instance
     if isinstance(of, str) and of.startswith(_SIMPLE_LAYERS):
         return _library(LAYER)
     return OTHER

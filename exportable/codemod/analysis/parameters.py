@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from exportable.codemod.analysis.modules import Function, Instance
+from exportable.codemod.analysis.modules import Function
 from exportable.codemod.analysis.values import (
     INPUT,
     NOTHING,
@@ -28,7 +28,7 @@ def initial_values(function: Function, sizes_vary: bool) -> Iterator[tuple[ast.a
     required = positional[: len(positional) - len(signature.defaults)]
     if function.owner and function.is_method and positional:
         on_class = "classmethod" in function.decorators
-        yield positional.pop(0), reference(function.owner if on_class else Instance(function.owner))
+        yield positional.pop(0), reference(function.owner) if on_class else function.owner.instance
     for parameter in (*positional, *signature.kwonlyargs):
         value = function.arguments.get(parameter.arg, NOTHING)
         if function.entry and not value.varies:

@@ -84,7 +84,8 @@ class Project:
             return self._method(reader, [owner, *heirs], name)
         stored = NOTHING
         for relative in (*self.names.lineage(owner), *heirs):
-            relative.readers.setdefault(name, {})[reader] = None
+            if reader not in (readers := relative.readers.get(name, ())):
+                relative.readers[name] = (*readers, reader)
             if name in relative.stored:
                 stored = join(stored, relative.stored[name])
         return stored if stored.varies else join(self.names.constructed(owner, name), stored)
@@ -104,7 +105,7 @@ class Project:
         before = owner.stored.get(name, NOTHING)
         if not self._settled and (after := join(before, value.doubted())) != before:
             owner.stored[name] = after
-            self._waiting.update(owner.readers.get(name, {}))
+            self._waiting.update(dict.fromkeys(owner.readers.get(name, ())))
 
     def revise(self, old: Module, source: Source) -> Module:
         """Analyse an edited file whose functions take and return what they did before."""

@@ -23,7 +23,8 @@ _LAMBDA = re.compile(r"lambda\b")
 def parse(text: str, path: str) -> ast.Module:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about the user's escape sequences
-        return ast.parse(text, path)
+        # A copy, since a string that is not ASCII keeps the UTF-8 that the parser asks it for.
+        return ast.parse(text if text.isascii() else text[:1] + text[1:], path)
 
 
 def shelve(node: ast.stmt, source: Source) -> None:
