@@ -98,7 +98,7 @@ class _Imports:
                 if path in self.with_models or inherited or f"{name}(" in self.texts[user]:
                     yield path
             else:
-                further = outline.sources.get(name) or outline.sources.get("*", ())
+                further = outline.sources.get(name) or outline.sources.get("*", [])
                 sources += [source for source in further if source not in sources]
 
     def _outline(self, path: str) -> _Outline:

@@ -1,6 +1,7 @@
 """Analyse a batch of files as they now stand, and run the rules over each."""
 
 import ast
+import contextlib
 import dataclasses
 import itertools
 import re
@@ -57,8 +58,14 @@ class Round:
                 for owner in list(module.classes):
                     self.project.add_class(owner)
                     if "forward" in owner.methods and self.is_model(owner):
-                        self.project.add_entry(owner.methods["forward"])
+                        self.add_model(owner)
         self.project.settle()
+
+    def add_model(self, owner: Class) -> None:
+        self.project.add_entry(owner.methods["forward"])
+        if init := owner.methods.get("__init__"):
+            with contextlib.suppress(RecursionError):  # the analysis meets it again, and says so
+                self.project.names.assigned_by(init)
 
     def is_model(self, owner: Class) -> bool:
         lineage = self.project.names.lineage(owner)

@@ -228,10 +228,12 @@ class Module:
 
     def _make_lean(self) -> None:
         annotations: dict[str, ast.expr] = {}
+        models = (owner.methods for owner in self.classes if "forward" in owner.methods)
+        constructors = {methods["__init__"].node for methods in models if "__init__" in methods}
         for node in self._shelvable():
             if isinstance(node, ast.FunctionDef) and node.name == "forward":
                 shelf.share_annotations(node, self.source, annotations)
-            else:
+            elif node not in constructors:  # which are shelved once they have been read
                 shelf.shelve(node, self.source)
 
     def _shelvable(self) -> list[ast.stmt]:

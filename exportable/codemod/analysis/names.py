@@ -139,13 +139,14 @@ class Names:
         if (owner, "") not in self._known:
             self._known[owner, ""] = OTHER
             for init in filter(None, (c.methods.get("__init__") for c in self.lineage(owner))):
-                for attribute, value in self._assigned_by(init):
+                for attribute, value in self.assigned_by(init):
                     earlier = self._known.get((owner, attribute), value)
                     self._known[owner, attribute] = join_all([earlier, value])
         found = self._known.get((owner, name), OTHER)
         return found if found.refs or found.element().refs else OTHER
 
-    def _assigned_by(self, init: Function) -> list[tuple[str, Value]]:
+    def assigned_by(self, init: Function) -> list[tuple[str, Value]]:
+        """What a constructor puts in each attribute. After this its tree is seldom needed."""
         if init not in self._assigned:
             pairs = init.assigned_to_self()
             self._assigned[init] = [(name, self.constant(init.scope, node)) for name, node in pairs]
