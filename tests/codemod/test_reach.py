@@ -86,3 +86,8 @@ def test_a_name_that_the_file_uses_is_not_taken_for_the_import(net, run_rules, l
     module = load(run_rules(source, fix=True, unsafe=True).source)
     assert "minimum" in Path(module.__file__).read_text()
     assert module.Net()(-module.torch.ones(1, 1, 1, 9)).tolist() == [[[[0] * 4]]]
+
+
+def test_a_branch_with_a_statement_that_never_runs_is_reported_without_a_fix(net, run_rules):
+    source = net("if x.shape[3] > 4:\n    return x * 2\nreturn x\ny = x + 1\nreturn y")
+    assert [(f.code, f.fix) for f in run_rules(source).findings] == [("EX204", None)]
