@@ -1,15 +1,14 @@
-"""Results as Markdown."""
+"""The results of the graphs and of the codemod, as Markdown."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import median
 from typing import Any
 
+from benchmarks.markdown import NONE, duration, figure, megabytes, ratio, table
 from benchmarks.settings import EARLIER, EXPORTERS, OURS, PEERS, TORCH
 from exportable.cli.terminal import counted
 
 Result = dict[str, Any]
-_NONE = "n/a"
 
 
 def title(result: Result) -> str:
@@ -44,41 +43,16 @@ def best_peer(result: Result, key: str) -> tuple[str, float] | None:
     return min(values.items(), key=lambda item: item[1], default=None)
 
 
-def _number(value: float) -> str:
-    """Three significant digits, and no exponent."""
-    return f"{value:,.{max(2 - math.floor(math.log10(value)), 0)}f}" if value > 0 else "0"
-
-
-def _time(samples: Sequence[float]) -> str:
-    """The median, and the range if there is one."""
-    scale, unit = (1000, "ms") if median(samples) < 1 else (1, "s")
-    middle, low, high = (_number(f(samples) * scale) for f in (median, min, max))
-    return f"{middle} {unit}" + (f" ({low} to {high})" if len(samples) > 1 else "")
-
-
-def _size(count: float) -> str:
-    return f"{_number(count / 1e6)} MB"
-
-
-def _ratio(a: float, b: float) -> str:
-    return f"{a / b:.2f}x" if b > 0 else _NONE
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(c.replace('|', '/') for c in line)} |" for line in lines)
-
-
 def details(result: Result) -> str:
     """Every graph of one model, and the floor."""
     columns = (
-        ("Export", "export_seconds", _time),
-        ("Export memory", "export_bytes", _size),
-        ("File", "file_bytes", _size),
+        ("Export", "export_seconds", duration),
+        ("Export memory", "export_bytes", megabytes),
+        ("File", "file_bytes", megabytes),
         ("Nodes", "nodes", "{:,}".format),
-        ("Load", "load_seconds", _time),
-        ("Latency", "latency_seconds", _time),
-        ("Inference memory", "inference_bytes", _size),
+        ("Load", "load_seconds", duration),
+        ("Latency", "latency_seconds", duration),
+        ("Inference memory", "inference_bytes", megabytes),
     )
     rows = []
     for name, graph in result["graphs"].items():
@@ -87,9 +61,9 @@ def details(result: Result) -> str:
         cells = (show(graph[key]) if graph.get(key) else "" for _, key, show in columns)  # type: ignore[operator]
         rows.append([name, verdict, *cells])
     return (
-        f"{_table(['Graph', 'Verdict', *(column[0] for column in columns)], rows)}\n\n"
-        f"Floor: {_time([floor(result)])}, for {_number(result['multiply_adds'] / 1e9)} G"
-        f" multiply-adds at {_number(result['matmul_multiply_adds_per_second'] / 1e9)} G a second."
+        f"{table(['Graph', 'Verdict', *(column[0] for column in columns)], rows)}\n\n"
+        f"Floor: {duration([floor(result)])}, for {figure(result['multiply_adds'] / 1e9)} G"
+        f" multiply-adds at {figure(result['matmul_multiply_adds_per_second'] / 1e9)} G a second."
         f"{_speedups(result)}"
     )
 
@@ -107,7 +81,7 @@ def _speedups(result: Result) -> str:
         if graphs.get(n, {}).get("status") == "right"
     }
     others["the floor"] = floor(result)
-    ratios = (f"{_ratio(seconds, ours)} that of {name}" for name, seconds in others.items())
+    ratios = (f"{ratio(seconds, ours)} that of {name}" for name, seconds in others.items())
     return f" The speed of our fastest graph is {'; '.join(ratios)}."
 
 
@@ -116,26 +90,26 @@ def _against_peers(results: Sequence[Result], key: str) -> Iterator[list[str]]:
         ours, peer = right(result, ours=True), best_peer(result, key)
 
         def show(value: float) -> str:
-            return _size(value) if key.endswith("bytes") else _time([value])
+            return megabytes(value) if key.endswith("bytes") else duration([value])
 
         row = [title(result), f"{show(peer[1])}, {peer[0]}" if peer else "none is right"]
         for name in OURS:
             if name not in ours:
-                row.append(result["graphs"].get(name, {"status": _NONE})["status"])
+                row.append(result["graphs"].get(name, {"status": NONE})["status"])
                 continue
             value = _value(ours[name], key)
-            row.append(show(value) + (f", **{_ratio(peer[1], value)}**" if peer else ""))
+            row.append(show(value) + (f", **{ratio(peer[1], value)}**" if peer else ""))
         yield row
 
 
 def _export_times(result: Result) -> list[str]:
     row = [title(result)]
     for exporter, name in zip(EXPORTERS, OURS, strict=True):
-        pair = [result["graphs"].get(key, {"status": _NONE}) for key in (exporter, name)]
+        pair = [result["graphs"].get(key, {"status": NONE}) for key in (exporter, name)]
         times = [graph.get("export_seconds") for graph in pair]
-        row += [_time(t) if t else g["status"] for t, g in zip(times, pair, strict=True)]
+        row += [duration(t) if t else g["status"] for t, g in zip(times, pair, strict=True)]
         if all(times):
-            row[-1] += f", **{_ratio(*map(median, times))}**"
+            row[-1] += f", **{ratio(*map(median, times))}**"
     return row
 
 
@@ -150,16 +124,16 @@ def _scaling(results: Sequence[Result]) -> Iterator[list[str]]:
         if len(points) < 2:
             continue
         for result in sorted(points, key=lambda result: result["multiply_adds"]):
-            graph = result["graphs"].get(name, {"status": _NONE})
+            graph = result["graphs"].get(name, {"status": NONE})
             if graph["status"] != "right":
                 yield [title(result), graph["status"], *[""] * len(keys)]
                 continue
             values = [result["multiply_adds"], *(_value(graph, key) for key in keys)]
             first = first or values
-            cells = [f"{_number(values[0] / 1e9)} G"]
+            cells = [f"{figure(values[0] / 1e9)} G"]
             for key, value in zip(keys, values[1:], strict=True):
-                cells.append(_size(value) if key.endswith("bytes") else _time([value]))
-            growth = (_ratio(value, base) for value, base in zip(values, first, strict=True))
+                cells.append(megabytes(value) if key.endswith("bytes") else duration([value]))
+            growth = (ratio(value, base) for value, base in zip(values, first, strict=True))
             yield [title(result), *(f"{c}, {g}" for c, g in zip(cells, growth, strict=True))]
 
 
@@ -190,14 +164,14 @@ def codemod(result: Result) -> str:
     base = median(times["ast.parse"])
     header = ["Command", "Time", "Against `ast.parse`", *["Peak memory"] * bool(peaks)]
     rows = (
-        [name, _time(samples), _ratio(median(samples), base)]
-        + ([_size(max(peaks[name]))] if peaks else [])
+        [name, duration(samples), ratio(median(samples), base)]
+        + ([megabytes(max(peaks[name]))] if peaks else [])
         for name, samples in times.items()
     )
     return (
         f"{result['package']}: {counted(result['files'], 'file')}, {result['lines']:,} lines."
         f" {result['machine']['cpu']}, {result['machine']['cores']} cores.\n\n"
-        + _table(header, rows)
+        + table(header, rows)
         + (f"\n\n{codemod(result['large'])}" if "large" in result else "")
     )
 
@@ -212,11 +186,11 @@ def page(results: Sequence[Result], codemod_result: Result | None, chart: str) -
         parts += [
             f"![The latency of each graph of each model]({chart})",
             "### Latency",
-            _table([*header, "Floor"], ([*row, _time([floor(r)])] for row, r in latency)),
+            table([*header, "Floor"], ([*row, duration([floor(r)])] for row, r in latency)),
             "### Inference memory",
-            _table(header, _against_peers(compared, "inference_bytes")),
+            table(header, _against_peers(compared, "inference_bytes")),
             "### Export time",
-            _table(["Model", *exports], map(_export_times, compared)),
+            table(["Model", *exports], map(_export_times, compared)),
         ]
     if rows := list(_scaling(results)):
         header = [
@@ -227,7 +201,7 @@ def page(results: Sequence[Result], codemod_result: Result | None, chart: str) -
             "Export",
             "Export memory",
         ]
-        parts += ["### Growth with size", _table(header, rows)]
+        parts += ["### Growth with size", table(header, rows)]
     if codemod_result:
         parts += ["### The codemod", codemod(codemod_result)]
     return "\n\n".join(parts) or "No results are saved."

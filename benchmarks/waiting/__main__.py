@@ -65,7 +65,7 @@ def export(
         if name == "swin":
             row["stock"] = measure("stock", name)
         rows.append(row)
-    save(results / "waiting_export.json", {"machine": machine(), "rows": rows})
+        save(results / "waiting_export.json", {"machine": machine(), "rows": rows})
 
 
 @app.command()
@@ -75,7 +75,7 @@ def patched(names: Names = None, results: Results = RESULTS) -> None:
     for case in itertools.product(_chosen(names, PLAIN), EXPORTERS, ("static", "dynamic")):
         row = dict(zip(("model", "exporter", "sizes"), case, strict=True))
         rows.append(row | {side: measure("patched", *case, side) for side in ("stock", "patched")})
-    save(results / "waiting_patched.json", {"machine": machine(), "rows": rows})
+        save(results / "waiting_patched.json", {"machine": machine(), "rows": rows})
 
 
 @app.command()

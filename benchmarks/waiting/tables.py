@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator, Mapping
 from statistics import geometric_mean
 
-from benchmarks.tables import Result, _ratio, _table, _time
+from benchmarks.markdown import duration, ratio, table
+from benchmarks.tables import Result
 
 
 def _seconds(record: Result) -> str:
     if "seconds" not in record:
         return str(record["status"])
-    return _time([record["seconds"]]) + (", refused" * (record.get("status") == "refused"))
+    return duration([record["seconds"]]) + (", refused" * (record.get("status") == "refused"))
 
 
 def _export(rows: list[Result]) -> Iterator[str]:
@@ -20,14 +21,14 @@ def _export(rows: list[Result]) -> Iterator[str]:
         lines.append([row["model"], _seconds(earlier), _seconds(ours)])
         if ours["status"] == earlier["status"] == "verified":
             gains.append(earlier["seconds"] / ours["seconds"])
-            lines[-1][-1] += f", **{_ratio(gains[-1], 1)}**"
-    yield _table(["Model", "The first release", "Now"], lines)
+            lines[-1][-1] += f", **{ratio(gains[-1], 1)}**"
+    yield table(["Model", "The first release", "Now"], lines)
     if gains:
-        mean = _ratio(geometric_mean(gains), 1)
+        mean = ratio(geometric_mean(gains), 1)
         yield f"The geometric mean of the {len(gains)} that both verify is **{mean}**."
     for row in rows:
         if "stock" in row and row["ours"]["status"] == "verified":
-            times = _ratio(row["stock"]["seconds"], row["ours"]["seconds"])
+            times = ratio(row["stock"]["seconds"], row["ours"]["seconds"])
             yield (
                 f"For {row['model']}, stock dynamo's export alone takes {_seconds(row['stock'])},"
                 f" which is **{times}** as long."
@@ -42,7 +43,7 @@ def _patched(rows: list[Result]) -> Iterator[str]:
         cells.setdefault(row["model"], {})[column] = cell
     columns = list(next(iter(cells.values())))
     yield "Each cell has the stock export's time, then that inside `patched`."
-    yield _table(["Model", *columns], ([model, *row.values()] for model, row in cells.items()))
+    yield table(["Model", *columns], ([model, *row.values()] for model, row in cells.items()))
     more = [row["patched"]["first"] - row["stock"]["first"] for row in rows]
     yield f"The first export in a process takes {min(more):.1f} to {max(more):.1f} s more again."
 
@@ -59,13 +60,13 @@ def _verify(rows: list[Result]) -> Iterator[str]:
     ]
     lines = (
         [
-            *(row["size"], str(row["seed"]), _time([row["eager"]]), _time([row["graph"]])),
-            *(_seconds(row), _ratio(row["seconds"], row["eager"] + row["graph"])),
+            *(row["size"], str(row["seed"]), duration([row["eager"]]), duration([row["graph"]])),
+            *(_seconds(row), ratio(row["seconds"], row["eager"] + row["graph"])),
             f"{row['with_flips']} of {row['trials']}",
         ]
         for row in rows
     )
-    yield _table(header, lines)
+    yield table(header, lines)
 
 
 _SECTIONS: dict[str, tuple[str, Callable[[list[Result]], Iterator[str]]]] = {
