@@ -160,7 +160,7 @@ def test_the_page_compares_medians_with_the_best_right_peer(tmp_path):
     small = result("small", 1e9, tracer="wrong", dynamo=[2, 3, 9], exportable_tracer=[1.5])
     compare.save(tmp_path / "small.json", small)
     compare.save(tmp_path / "large.json", result("large", 4e9, exportable_tracer=[4.5]))
-    compare.save(tmp_path / "exporters.json", [{"model": "resnet18"}])
+    (tmp_path / "exporters.json").write_text(json.dumps([{"model": "resnet18"}]))
     page = tmp_path / "page.md"
     page.write_text(f"above\n{suite.START}\nstale\n{suite.END}\nbelow\n")
     arguments = ["--render-only", "--results", str(tmp_path), "--page", str(page)]
