@@ -244,9 +244,10 @@ def is_tracers_node(value: object) -> bool:
 
 def tracer_translates(name: str, opset: int) -> bool:
     """Whether the tracer's exporter has an ONNX form of an operator such as "aten::abs"."""
-    from torch.onnx._internal.torchscript_exporter.registration import registry
+    from torch.onnx._internal.torchscript_exporter import registration, utils
 
-    return registry.is_registered_op(name, opset)
+    utils._trigger_symbolic_function_registration()  # which otherwise waits for its first export
+    return registration.registry.is_registered_op(name, opset)
 
 
 def returns_tensors(name: str) -> bool:

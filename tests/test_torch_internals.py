@@ -2,8 +2,9 @@
 
 import ast
 import collections
-import io
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -193,8 +194,12 @@ def test_the_tracers_graph_knows_the_lines_that_made_its_nodes():
     assert f"{__file__}(" in node.sourceRange()
 
 
+def test_what_the_tracer_translates_is_known_before_its_first_export():
+    code = "import exportable.torch_internals as t; print(t.tracer_translates('aten::tril', 14))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "True"
+
+
 def test_what_the_tracer_translates():
-    torch.onnx.export(nn.ReLU(), (torch.ones(1),), io.BytesIO(), dynamo=False)
     assert [internals.tracer_translates("aten::tril", opset) for opset in (13, 14)] == [False, True]
     assert [internals.returns_tensors(n) for n in ("abs", "numel", "nope")] == [True, False, False]
 
