@@ -12,6 +12,8 @@ from support import SEQUENCE
 
 
 class Apply(nn.Module):
+    """Unlike that of `support`, it names its input, as dynamo needs for `dynamic_axes`."""
+
     def __init__(self, function):
         super().__init__()
         self.function = function
